@@ -1,0 +1,19 @@
+/*
+ * bhj.c
+ *	  Loads the module: settings, plan nodes and hooks.
+ */
+#include "postgres.h"
+
+#include "fmgr.h"
+
+#include "settings.h"
+
+PG_MODULE_MAGIC;
+
+PGDLLEXPORT void _PG_init(void);
+
+void
+_PG_init(void)
+{
+	bhj_define_settings();
+}

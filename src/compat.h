@@ -1,0 +1,16 @@
+/*
+ * compat.h
+ *	  Every test of PG_VERSION_NUM, so that no other file has one.
+ */
+#ifndef BHJ_COMPAT_H
+#define BHJ_COMPAT_H
+
+#if PG_VERSION_NUM < 150000 || PG_VERSION_NUM >= 190000
+#error "bhj supports PostgreSQL 15 to 18"
+#endif
+
+#if PG_VERSION_NUM >= 160000
+#include "varatt.h"
+#endif
+
+#endif

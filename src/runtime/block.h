@@ -1,0 +1,17 @@
+/*
+ * block.h
+ *	  Compressed, checksummed blocks in core's temporary files.
+ */
+#ifndef BHJ_BLOCK_H
+#define BHJ_BLOCK_H
+
+#include "storage/buffile.h"
+
+/* Appends one block of any length, as the settings say.  Returns the bytes that it takes on disk.
+ */
+extern Size bhj_block_write(BufFile *file, const void *data, Size length);
+
+/* Returns the next block, palloc'd, or NULL at the end.  Damage raises ERRCODE_DATA_CORRUPTED. */
+extern void *bhj_block_read(BufFile *file, Size *length);
+
+#endif

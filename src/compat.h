@@ -13,4 +13,9 @@
 #include "varatt.h"
 #endif
 
+/* Before 17, all extensions share one wait event. */
+#if PG_VERSION_NUM < 170000
+#define WaitEventExtensionNew(name) ((void) (name), PG_WAIT_EXTENSION)
+#endif
+
 #endif

@@ -7,11 +7,13 @@
 
 #include "storage/buffile.h"
 
-/* Appends one block of any length, as the settings say.  Returns the bytes that it takes on disk.
- */
+/* Appends one block of any length, as the settings say.  Returns its size on disk. */
 extern Size bhj_block_write(BufFile *file, const void *data, Size length);
 
-/* Returns the next block, palloc'd, or NULL at the end.  Damage raises ERRCODE_DATA_CORRUPTED. */
+/*
+ * Returns the next block, palloc'd, or NULL at the end.  Damage raises ERRCODE_DATA_CORRUPTED.
+ * A file cut exactly between two blocks looks whole: only the caller's count can tell.
+ */
 extern void *bhj_block_read(BufFile *file, Size *length);
 
 #endif

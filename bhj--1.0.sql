@@ -21,3 +21,31 @@ CREATE FUNCTION bhj.stats_reset() RETURNS void
 AS 'MODULE_PATHNAME', 'bhj_stats_reset' LANGUAGE C VOLATILE PARALLEL SAFE;
 COMMENT ON FUNCTION bhj.stats_reset() IS 'set the counts of all databases in bhj.stats to zero';
 REVOKE ALL ON FUNCTION bhj.stats_reset() FROM PUBLIC;
+
+-- Preloading
+
+CREATE FUNCTION bhj.preload(enable boolean DEFAULT true) RETURNS void
+AS 'MODULE_PATHNAME', 'bhj_preload' LANGUAGE C VOLATILE;
+COMMENT ON FUNCTION bhj.preload(boolean) IS
+    'add bhj to, or remove it from, this database''s session_preload_libraries';
+REVOKE ALL ON FUNCTION bhj.preload(boolean) FROM PUBLIC;
+
+-- The library removes that entry when the extension is dropped, so it must be loaded by then.
+-- This is not in C because dropping must still work once the library has been uninstalled.
+CREATE FUNCTION bhj.load_before_drop() RETURNS event_trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    LOAD 'MODULE_PATHNAME';
+EXCEPTION WHEN undefined_file THEN
+    NULL;
+END
+$$;
+COMMENT ON FUNCTION bhj.load_before_drop() IS 'load the bhj library, if it is there';
+REVOKE ALL ON FUNCTION bhj.load_before_drop() FROM PUBLIC;
+
+CREATE EVENT TRIGGER bhj_load_before_drop ON ddl_command_start
+    WHEN TAG IN ('DROP EXTENSION', 'DROP SCHEMA', 'DROP OWNED')
+    EXECUTE FUNCTION bhj.load_before_drop();
+ALTER EVENT TRIGGER bhj_load_before_drop ENABLE ALWAYS;
+COMMENT ON EVENT TRIGGER bhj_load_before_drop IS
+    'lets bhj remove itself from session_preload_libraries when it is dropped';

@@ -14,6 +14,7 @@
 #include "executor/spi.h"
 #include "miscadmin.h"
 #include "storage/latch.h"
+#include "storage/shmem.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
@@ -200,6 +201,14 @@ SQL_FUNCTION(take_all_slots)
 	for (; (segment = dsm_create(1, DSM_CREATE_NULL_IF_MAXSEGMENTS)) != NULL; taken++)
 		dsm_pin_mapping(segment);
 	PG_RETURN_INT64(taken);
+}
+
+/* Uses up the slack in main shared memory, as a transaction with very many locks can. */
+SQL_FUNCTION(take_spare_memory)
+{
+	while (ShmemAllocNoError(1024) != NULL)
+		CHECK_FOR_INTERRUPTS();
+	PG_RETURN_VOID();
 }
 
 static void

@@ -33,6 +33,7 @@ FUNCTIONS = {
     "unpin_segment(oid)": "void",
     "segment_bytes()": "bigint",
     "take_all_slots()": "bigint",
+    "take_spare_memory()": "void",
     "run_timed(text)": "boolean",
     "count_broadcast(bigint)": "boolean",
     "count_fallback()": "void",
@@ -318,12 +319,9 @@ class Timeout(RuntimeCase):
         self.assert_timeouts(0)
 
     def test_earlier_of_nested_deadlines(self):
-        for outer, inner, query, blamed in (
-            (50, 60000, "SELECT pg_sleep(60)", "within"),
-            (60000, 50, "SELECT pg_sleep(60)", "pg_sleep"),
-            (50, 0, "SELECT pg_sleep(60)", "within"),
-        ):
-            nested = f"SELECT within('{inner}', '{query}')"
+        cases = ((50, 60000, "within"), (60000, 50, "pg_sleep"), (50, 0, "within"))
+        for outer, inner, blamed in cases:
+            nested = f"SELECT within('{inner}', 'SELECT pg_sleep(60)')"
             with self.assert_error("57014", f'(?s)broadcasting "SELECT {blamed}.* 50 ms'):
                 self.conn.execute("SELECT within($1, $2)", outer, nested)
         self.assert_timeouts(3)
@@ -383,6 +381,33 @@ class Statistics(RuntimeCase):
             self.server.drop_database("doomed")
             late.execute("SELECT count_broadcast(7)")
         self.assertEqual(self.counts("late"), ("1", "7", "0", "0"))
+
+    def test_no_spare_shared_memory(self):
+        self.addCleanup(self.server.restart)
+        self.server.restart()
+        self.conn = self.connect(settings={"bhj.broadcast_timeout": 10})
+        self.conn.execute("SELECT take_spare_memory()")
+        self.conn.execute("SELECT count_broadcast(1), bhj.stats_reset()")
+        self.assertIsNone(self.conn.value("SELECT create_segment(8)"))
+        with self.assert_error("57014", "bhj.broadcast_timeout"):
+            self.conn.execute("SELECT run_timed('SELECT pg_sleep(60)')")
+        self.assertEqual(self.counts(), (None,) * 4)
+
+    def test_standby(self):
+        standby = bhjtest.Server()
+        self.addCleanup(standby.destroy)
+        standby.initdb()
+        shutil.rmtree(standby.data)
+        options = ["-R", "--no-sync", "--checkpoint=fast", "-h", self.server.directory]
+        standby.run_as_owner("pg_basebackup", "-D", standby.data, *options)
+        standby.configure({"unix_socket_directories": standby.directory})
+        with standby.start().connect(self.database) as self.conn:
+            self.conn.execute("SELECT bhj.stats_reset(), count_broadcast(9)")
+            self.assertEqual(self.counts(), ("1", "9", "0", "0"))
+            self.assertEqual(self.conn.value("SELECT is_installed()"), "t")
+            self.server.psql("DROP EXTENSION bhj", self.database)
+            self.addCleanup(self.server.psql, "CREATE EXTENSION bhj", self.database)
+            self.wait_for("SELECT is_installed()", "f")
 
     def test_wait_events(self):
         other = self.connect()

@@ -1,4 +1,5 @@
 EXTENSION = bhj
+EXTVERSION = 1.0.0
 MODULE_big = bhj
 DATA = bhj--1.0.sql
 PGFILEDESC = "bhj - broadcast hash join"
@@ -7,14 +8,48 @@ OBJS = $(patsubst %.c,%.o,$(sort $(wildcard src/*.c src/*/*.c)))
 PG_CPPFLAGS = -I$(srcdir)/src
 PG_CFLAGS = -MMD -MP
 SHLIB_LINK = -lzstd
-EXTRA_CLEAN = $(OBJS:.o=.d)
+EXTRA_CLEAN = $(OBJS:.o=.d) tmp_build
+
+stems = $(sort $(basename $(notdir $(wildcard $(1)))))
+REGRESS = setup $(filter-out setup,$(call stems,sql/*.sql))
+ISOLATION = $(call stems,test/isolation/specs/*.spec)
+ISOLATION_OPTS = --inputdir=test/isolation --load-extension=bhj
 
 # Nothing here is called from compiled expressions, so bitcode has no use.
 override with_llvm = no
 
 PG_CONFIG ?= pg_config
+
+# These goals do their own set-up, so they must work before PostgreSQL is installed.
+STANDALONE = test demo bench dist
+
+ifneq ($(filter-out $(STANDALONE),$(or $(MAKECMDGOALS),all)),)
 PGXS := $(shell $(PG_CONFIG) --pgxs)
+ifeq ($(wildcard $(PGXS)),)
+$(error PostgreSQL's development files were not found; install them (test/need does) or set PG_CONFIG)
+endif
 include $(PGXS)
 
 # PGXS does not track headers.
 -include $(OBJS:.o=.d)
+
+installcheck: export PGOPTIONS += -c session_preload_libraries=bhj
+endif
+
+.PHONY: $(STANDALONE) packages
+export PG_CONFIG
+
+packages:
+	@test/need
+
+test: packages
+	@test/run $(TESTS)
+
+demo: packages
+	@test/bench/demo $(DEMO)
+
+bench: packages
+	@test/bench/run $(BENCH)
+
+dist:
+	git archive --prefix=$(EXTENSION)-$(EXTVERSION)/ -o $(EXTENSION)-$(EXTVERSION).zip HEAD

@@ -35,4 +35,20 @@ bhj_find_setting(const char *name)
 #endif
 }
 
+/* Vectors hold 64-bit integers, floats and decimals in a Datum. */
+#if SIZEOF_VOID_P < 8 || !defined(HAVE_INT128)
+#error "bhj needs a 64-bit platform and a compiler with 128-bit integers"
+#endif
+
+#define bhj_prefetch(address) __builtin_prefetch(address)
+
+#if PG_VERSION_NUM >= 160000
+#define bhj_function_aclcheck(function, user)                                                      \
+	object_aclcheck(ProcedureRelationId, function, user, ACL_EXECUTE)
+#define BHJ_TUPLES_RETURNED counts.tuples_returned
+#else
+#define bhj_function_aclcheck(function, user) pg_proc_aclcheck(function, user, ACL_EXECUTE)
+#define BHJ_TUPLES_RETURNED t_counts.t_tuples_returned
+#endif
+
 #endif

@@ -1,0 +1,391 @@
+/*
+ * expr_compare.c
+ *	  Typed loops for the six comparisons, and for IN lists of integer-like values.
+ */
+#include "postgres.h"
+
+#include "access/nbtree.h"
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/clauses.h"
+#include "utils/array.h"
+#include "utils/date.h"
+#include "utils/float.h"
+#include "utils/fmgrprotos.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/typcache.h"
+#include "utils/uuid.h"
+
+#include "batch/decimal.h"
+#include "batch/expr_internal.h"
+#include "batch/key.h"
+
+/* A comparison is the set of outcomes for which it is true. */
+#define LESS 1
+#define EQUAL 2
+#define GREATER 4
+
+/* How an operand is read. */
+typedef enum Operand
+{
+	OPERAND_NONE,
+	OPERAND_WORD,
+	OPERAND_DATE, /* beside a timestamp */
+	OPERAND_FLOAT4,
+	OPERAND_FLOAT8,
+	OPERAND_DECIMAL,
+	OPERAND_UUID,
+	OPERAND_KEY /* only equality can be told */
+} Operand;
+
+typedef struct Form
+{
+	int outcomes;
+	Operand left;
+	Operand right;
+	Oid equality; /* for OPERAND_KEY */
+} Form;
+
+typedef struct Comparison
+{
+	BhjExpr expr;
+	Form form;
+	BhjExpr *args[2];
+	BhjKey key;
+} Comparison;
+
+/* value = ANY (array) or value <> ALL (array) */
+typedef struct WordSet
+{
+	BhjExpr expr;
+	BhjExpr *value;
+	BhjExpr *array;
+	bool any;
+	uint64 execution;
+	Datum *words; /* sorted */
+	int nwords;
+	bool has_null;
+} WordSet;
+
+static Operand
+ordered_operand(Oid type, Oid other_type)
+{
+	switch (type)
+	{
+		case INT2OID:
+		case INT4OID:
+		case INT8OID:
+			return OPERAND_WORD;
+		case BOOLOID:
+		case TIMEOID:
+		case TIMESTAMPTZOID:
+			return other_type == type ? OPERAND_WORD : OPERAND_NONE;
+		case TIMESTAMPOID:
+			return OPERAND_WORD;
+		case DATEOID:
+			return other_type == type ? OPERAND_WORD : OPERAND_DATE;
+		case FLOAT4OID:
+			return OPERAND_FLOAT4;
+		case FLOAT8OID:
+			return OPERAND_FLOAT8;
+		case NUMERICOID:
+			return OPERAND_DECIMAL;
+		case UUIDOID:
+			return OPERAND_UUID;
+		default:
+			return OPERAND_NONE;
+	}
+}
+
+static bool
+find_form(Oid opno, Oid collation, Form *form)
+{
+	static const int outcomes[BTMaxStrategyNumber + 1] = {
+		0, LESS, LESS | EQUAL, EQUAL, GREATER | EQUAL, GREATER};
+	Oid negator = get_negator(opno);
+	Oid left;
+	Oid right;
+
+	if (opno >= FirstGenbkiObjectId)
+		return false;
+
+	op_input_types(opno, &left, &right);
+	*form = (Form){0, ordered_operand(left, right), ordered_operand(right, left), InvalidOid};
+	if (form->left != OPERAND_NONE && form->right != OPERAND_NONE)
+	{
+		Oid family = lookup_type_cache(left, TYPECACHE_BTREE_OPFAMILY)->btree_opf;
+
+		form->outcomes = outcomes[get_op_opfamily_strategy(opno, family)];
+		if (get_op_opfamily_strategy(negator, family) == BTEqualStrategyNumber)
+			form->outcomes = LESS | GREATER;
+	}
+	else if (bhj_key_kind(opno, collation) != BHJ_KEY_OTHER)
+		*form = (Form){EQUAL, OPERAND_KEY, OPERAND_KEY, opno};
+	else if (OidIsValid(negator) && bhj_key_kind(negator, collation) != BHJ_KEY_OTHER)
+		*form = (Form){LESS | GREATER, OPERAND_KEY, OPERAND_KEY, negator};
+	return form->outcomes != 0;
+}
+
+/* Is there a loop for this operator?  If so, does it take decimals? */
+bool
+bhj_has_comparison(Oid opno, Oid collation, bool *decimal)
+{
+	Form form;
+	bool found = find_form(opno, collation, &form);
+
+	*decimal = found && form.left == OPERAND_DECIMAL;
+	return found;
+}
+
+/* A date past the last timestamp sorts after all of them, but before infinity. */
+static inline int64
+word_operand(Datum value, Operand operand)
+{
+	int64 word = DatumGetInt64(value);
+
+	if (operand != OPERAND_DATE)
+		return word;
+	if (unlikely(DATE_NOT_FINITE(word)))
+		return DATE_IS_NOBEGIN(word) ? DT_NOBEGIN : DT_NOEND;
+	return word >= TIMESTAMP_END_JULIAN - POSTGRES_EPOCH_JDATE ? DT_NOEND - 1 :
+																 word * USECS_PER_DAY;
+}
+
+static inline float8
+float_operand(Datum value, Operand operand)
+{
+	return operand == OPERAND_FLOAT4 ? DatumGetFloat4(value) : DatumGetFloat8(value);
+}
+
+/* Returns LESS, EQUAL or GREATER. */
+static pg_attribute_always_inline int
+compare(Operand kind, Form form, Datum left, Datum right, MemoryContext scratch)
+{
+	int64 a = 0;
+	int64 b = 0;
+
+	if (kind == OPERAND_WORD)
+	{
+		a = word_operand(left, form.left);
+		b = word_operand(right, form.right);
+	}
+	else if (kind == OPERAND_FLOAT8)
+	{
+		a = float8_gt(float_operand(left, form.left), float_operand(right, form.right));
+		b = float8_lt(float_operand(left, form.left), float_operand(right, form.right));
+	}
+	else if (kind == OPERAND_UUID)
+		a = memcmp(DatumGetPointer(left), DatumGetPointer(right), UUID_LEN);
+	else
+		a = bhj_decimal_compare(left, right, scratch);
+	return 1 << (1 + (a > b) - (a < b));
+}
+
+static pg_attribute_always_inline void
+compare_all(Comparison *self, Operand kind, const BhjVector *vectors, BhjSelection selection)
+{
+	const Datum *left = vectors[0].values;
+	const Datum *right = vectors[1].values;
+	Datum *results = self->expr.space.values;
+	MemoryContext scratch = bhj_row_memory(&self->expr);
+	Form form = self->form;
+
+	bhj_foreach_row(row, selection)
+		results[row] = (compare(kind, form, left[row], right[row], scratch) & form.outcomes) != 0;
+}
+
+static void
+compare_keys(Comparison *self, const BhjVector *vectors, BhjSelection selection)
+{
+	Datum *results = self->expr.space.values;
+	bool wanted = self->form.outcomes != EQUAL;
+	bool differ[BHJ_BATCH_ROWS];
+
+	bhj_key_compare(&self->key, (BhjVector){vectors[0].values}, (BhjVector){vectors[1].values},
+					selection, differ);
+	bhj_foreach_row(row, selection)
+		results[row] = differ[row] == wanted;
+}
+
+static BhjVector
+eval_comparison(BhjExpr *expr, const BhjBatch *batch, BhjSelection selection)
+{
+	Comparison *self = (Comparison *) expr;
+	BhjRow rows[BHJ_BATCH_ROWS];
+	BhjVector vectors[2];
+	BhjVector result;
+
+	selection = bhj_eval_strict(expr, self->args, 2, batch, selection, vectors, rows, &result);
+	switch (self->form.left)
+	{
+		case OPERAND_WORD:
+		case OPERAND_DATE:
+			compare_all(self, OPERAND_WORD, vectors, selection);
+			break;
+		case OPERAND_FLOAT4:
+		case OPERAND_FLOAT8:
+			compare_all(self, OPERAND_FLOAT8, vectors, selection);
+			break;
+		case OPERAND_DECIMAL:
+			compare_all(self, OPERAND_DECIMAL, vectors, selection);
+			break;
+		case OPERAND_UUID:
+			compare_all(self, OPERAND_UUID, vectors, selection);
+			break;
+		default:
+			compare_keys(self, vectors, selection);
+	}
+	return result;
+}
+
+static pg_attribute_always_inline BhjSelection
+select_range(const Datum *values, Operand operand, BhjSelection selection, uint64 low, uint64 span,
+			 bool inside)
+{
+	BhjSelection kept = {selection.rows, 0};
+
+	bhj_foreach_row(row, selection)
+		bhj_select_if(&kept, row,
+					  ((uint64) word_operand(values[row], operand) - low <= span) == inside);
+	return kept;
+}
+
+/* Any comparison of words with a constant is a test for one range, or for being outside it. */
+static void
+filter_range(BhjExpr *expr, BhjBatch *batch)
+{
+	Comparison *self = (Comparison *) expr;
+	BhjSelection selection = batch->selection;
+	BhjVector values = self->args[0]->eval(self->args[0], batch, selection);
+	BhjVector constant = self->args[1]->eval(self->args[1], batch, selection);
+	bool inside = (self->form.outcomes & EQUAL) != 0;
+	int outcomes = inside ? self->form.outcomes : ~self->form.outcomes;
+	int64 bound = word_operand(constant.values[0], self->form.right);
+	uint64 low = outcomes & LESS ? PG_INT64_MIN : bound;
+	uint64 high = outcomes & GREATER ? PG_INT64_MAX : bound;
+
+	selection = bhj_select_not_null(&values, 1, selection, selection.rows);
+	if (constant.nulls != NULL)
+		batch->selection.count = 0;
+	else if (self->form.left == OPERAND_DATE)
+		batch->selection =
+			select_range(values.values, OPERAND_DATE, selection, low, high - low, inside);
+	else
+		batch->selection =
+			select_range(values.values, OPERAND_WORD, selection, low, high - low, inside);
+}
+
+/* The operator must be one that bhj_has_comparison accepts. */
+BhjExpr *
+bhj_make_comparison(Oid opno, Oid collation, BhjExpr *left, BhjExpr *right)
+{
+	Comparison *self =
+		bhj_expr_create(left->scope, sizeof(Comparison), eval_comparison, BHJ_COST_WORD);
+
+	bhj_check_execute(get_opcode(opno), GetUserId());
+	find_form(opno, collation, &self->form);
+	self->args[0] = bhj_expr_adopt(&self->expr, left);
+	self->args[1] = bhj_expr_adopt(&self->expr, right);
+
+	if (self->form.left == OPERAND_KEY)
+		bhj_key_init_probe(&self->key, self->form.equality, collation);
+	if (self->form.left != OPERAND_WORD && self->form.left != OPERAND_DATE)
+		self->expr.cost += BHJ_COST_BYTES;
+	else if (right->constant)
+		self->expr.filter = filter_range;
+	return &self->expr;
+}
+
+static int
+compare_words(const void *left, const void *right)
+{
+	return (*(const Datum *) left > *(const Datum *) right) -
+		   (*(const Datum *) left < *(const Datum *) right);
+}
+
+static void
+load_words(WordSet *self, Datum array_value)
+{
+	MemoryContext caller = MemoryContextSwitchTo(bhj_row_memory(&self->expr));
+	ArrayType *array = DatumGetArrayTypeP(array_value);
+	BhjType type = bhj_type(ARR_ELEMTYPE(array));
+	Datum *elements;
+	bool *nulls;
+	int count;
+
+	deconstruct_array(array, ARR_ELEMTYPE(array), type.length, type.by_value, type.alignment,
+					  &elements, &nulls, &count);
+	MemoryContextSwitchTo(caller);
+
+	self->words = repalloc(self->words, count * sizeof(Datum));
+	self->nwords = 0;
+	for (int i = 0; i < count; i++)
+	{
+		if (!nulls[i])
+			self->words[self->nwords++] = bhj_copy_value(elements[i], type, NULL);
+	}
+	self->has_null = self->nwords < count;
+	qsort(self->words, self->nwords, sizeof(Datum), compare_words);
+}
+
+/* A binary search with no branch that depends on the data. */
+static inline bool
+contains_word(const Datum *words, int count, Datum word)
+{
+	for (; count > 1; count -= count / 2)
+		words += words[count / 2] <= word ? count / 2 : 0;
+	return count > 0 && *words == word;
+}
+
+static BhjVector
+eval_word_set(BhjExpr *expr, const BhjBatch *batch, BhjSelection selection)
+{
+	WordSet *self = (WordSet *) expr;
+	BhjVector values = self->value->eval(self->value, batch, selection);
+	BhjVector array = self->array->eval(self->array, batch, selection);
+	BhjVector result = expr->space;
+
+	if (array.nulls != NULL)
+		return array;
+	if (self->execution != expr->scope->execution)
+	{
+		load_words(self, array.values[0]);
+		self->execution = expr->scope->execution;
+	}
+
+	/* Against an empty array, even a null has an answer. */
+	if (self->nwords == 0 && !self->has_null)
+		values.nulls = NULL;
+
+	bhj_foreach_row(row, selection)
+	{
+		bool found = contains_word(self->words, self->nwords, values.values[row]);
+
+		result.values[row] = found == self->any;
+		result.nulls[row] = bhj_is_null(values, row) | (self->has_null & !found);
+	}
+	return (BhjVector){result.values, values.nulls != NULL || self->has_null ? result.nulls : NULL};
+}
+
+BhjExpr *
+bhj_compile_word_set(BhjExprScope *scope, ScalarArrayOpExpr *expr)
+{
+	Oid equality = expr->useOr ? expr->opno : get_negator(expr->opno);
+	Node *array = lsecond(expr->args);
+	WordSet *self;
+
+	if (!OidIsValid(equality) || expr->opno >= FirstGenbkiObjectId ||
+		bhj_key_kind(equality, expr->inputcollid) != BHJ_KEY_WORD ||
+		!bms_is_empty(bhj_columns_of(array)) || contain_subplans(array))
+		return NULL;
+
+	bhj_check_execute(get_opcode(expr->opno), GetUserId());
+	self = bhj_expr_create(scope, sizeof(WordSet), eval_word_set, BHJ_COST_BYTES);
+	self->value = bhj_expr_adopt(&self->expr, bhj_compile(scope, linitial(expr->args), false));
+	self->array = bhj_expr_adopt(&self->expr, bhj_compile(scope, (Expr *) array, false));
+	self->any = expr->useOr;
+	self->words = palloc(0);
+	return &self->expr;
+}

@@ -4,16 +4,20 @@ MODULE_big = bhj
 DATA = bhj--1.0.sql
 PGFILEDESC = "bhj - broadcast hash join"
 
-OBJS = $(patsubst %.c,%.o,$(sort $(wildcard src/*.c src/*/*.c)))
+# Files of the source tree, which is not the current directory in a VPATH build.
+source := $(dir $(firstword $(MAKEFILE_LIST)))
+files = $(sort $(patsubst $(source)%,%,$(wildcard $(addprefix $(source),$(1)))))
+
+OBJS = $(patsubst %.c,%.o,$(call files,src/*.c src/*/*.c))
 PG_CPPFLAGS = -I$(srcdir)/src
 PG_CFLAGS = -MMD -MP
 SHLIB_LINK = -lzstd
 EXTRA_CLEAN = $(OBJS:.o=.d) tmp_build
 
-stems = $(sort $(basename $(notdir $(wildcard $(1)))))
+stems = $(basename $(notdir $(call files,$(1))))
 REGRESS = setup $(filter-out setup,$(call stems,sql/*.sql))
 ISOLATION = $(call stems,test/isolation/specs/*.spec)
-ISOLATION_OPTS = --inputdir=test/isolation --load-extension=bhj
+ISOLATION_OPTS = --inputdir=$(srcdir)/test/isolation --load-extension=bhj
 
 # Nothing here is called from compiled expressions, so bitcode has no use.
 override with_llvm = no
@@ -32,6 +36,11 @@ include $(PGXS)
 
 # PGXS does not track headers.
 -include $(OBJS:.o=.d)
+
+$(OBJS): | directories
+.PHONY: directories
+directories:
+	@$(MKDIR_P) $(sort $(dir $(OBJS)))
 
 installcheck: export PGOPTIONS += -c session_preload_libraries=bhj
 endif

@@ -79,12 +79,14 @@ class Installation:
                 shutil.copytree(
                     self.config[key], self.path(key), True, ignore=ignore, dirs_exist_ok=True
                 )
-            self.path("BINDIR").mkdir(parents=True, exist_ok=True)
+            # Programs may look for libpq relative to themselves.
+            for key, patterns in (("LIBDIR", ("libpq.so.5",)), ("BINDIR", PROGRAMS)):
+                self.path(key).mkdir(parents=True, exist_ok=True)
+                for file in (f for p in patterns for f in Path(self.config[key]).glob(p)):
+                    if not (self.path(key) / file.name).exists():
+                        shutil.copy(file, self.path(key))
         finally:
             os.umask(umask)
-        for pattern in PROGRAMS:
-            for program in bindir.glob(pattern):
-                shutil.copy(program, self.path("BINDIR"))
         if not self._is_relocated():
             self._rewrite_paths()
         if not self._is_relocated():

@@ -39,6 +39,9 @@ def select(words: list[str]) -> list[tuple[Suite, Path]]:
         for pattern in suite.patterns
         for path in sorted(ROOT.glob(pattern))
     ]
+    # A Python file that no wildcard finds runs when it is named.
+    named = [("python", Path(w).resolve()) for w in words if w.endswith(".py") and Path(w).exists()]
+    files += [file for file in named if file not in files and ROOT in file[1].parents]
     chosen = set() if words else set(files)
     for word in words:
         place = Path(word).resolve()

@@ -9,7 +9,7 @@ source := $(dir $(firstword $(MAKEFILE_LIST)))
 files = $(sort $(patsubst $(source)%,%,$(wildcard $(addprefix $(source),$(1)))))
 
 OBJS = $(patsubst %.c,%.o,$(call files,src/*.c src/*/*.c))
-PG_CPPFLAGS = -I$(srcdir)/src
+PG_CPPFLAGS = -I$(srcdir:/=)/src
 PG_CFLAGS = -MMD -MP
 SHLIB_LINK = -lzstd
 EXTRA_CLEAN = $(OBJS:.o=.d) tmp_build

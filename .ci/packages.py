@@ -68,7 +68,7 @@ class Packages(unittest.TestCase):
         version = str(self.installation.version)
         env = {"PATH": os.defpath, "DEB_BUILD_OPTIONS": "nocheck", "PG_SUPPORTED_VERSIONS": version}
         run_program(["pg_buildext", "updatecontrol"], cwd=self.clone, env=env)
-        run_program(["dpkg-buildpackage", "--build=binary", "--no-sign"], cwd=self.clone, env=env)
+        run_program(["dpkg-buildpackage", "-b", "--no-sign", "-Pnocheck"], cwd=self.clone, env=env)
         (package,) = self.directory.glob(f"postgresql-{version}-bhj_*.deb")
         run_program(["dpkg-deb", "--extract", package, self.installation.destdir])
         self.assert_join_runs()

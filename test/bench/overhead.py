@@ -42,7 +42,7 @@ def planning(server: Server, runs: int) -> str:
     lines = []
     for search, settings in (
         ("default search", {}),
-        ("full search", {"join_collapse_limit": JOINED_TABLES, "geqo": "off"}),
+        ("full search", {"join_collapse_limit": str(JOINED_TABLES), "geqo": "off"}),
     ):
         times: dict[str, list[float]] = {"off": [], "on": []}
         with server.connect("planning", settings=settings) as conn:

@@ -61,6 +61,6 @@ def _run(driver: str, path: Path, arguments: list[str]) -> Outcome:
     with suppress(FileNotFoundError):
         wanted = expected.read_text(errors="replace").splitlines()
     got = result.read_text(errors="replace").splitlines()
-    names = (str(file.relative_to(ROOT)) for file in (expected, kept))
-    diff = list(difflib.unified_diff(wanted, got, *names, lineterm=""))
+    old, new = (str(file.relative_to(ROOT)) for file in (expected, kept))
+    diff = list(difflib.unified_diff(wanted, got, old, new, lineterm=""))
     return judge(path.stem, diff[:MAX_DIFF_LINES] or [report])

@@ -103,7 +103,7 @@ class Server:
         directory: Path | None = None,
     ) -> None:
         self.installation = installation or shared_installation()
-        self.settings = {**DEFAULTS, **(settings or {})}
+        self.settings: dict[str, object] = {**DEFAULTS, **(settings or {})}
         self.extension = extension
         self.directory = directory or temporary_directory()
         self.data = self.directory / "data"

@@ -25,7 +25,7 @@ override with_llvm = no
 PG_CONFIG ?= pg_config
 
 # These goals do their own set-up, so they must work before PostgreSQL is installed.
-STANDALONE = test demo bench dist
+STANDALONE = test test-citus demo bench dist
 
 ifneq ($(filter-out $(STANDALONE),$(or $(MAKECMDGOALS),all)),)
 PGXS := $(shell $(PG_CONFIG) --pgxs)
@@ -53,6 +53,9 @@ packages:
 
 test: packages
 	@test/run $(TESTS)
+
+test-citus: packages
+	@BHJ_REQUIRE_CITUS=1 test/run test/citus
 
 demo: packages
 	@test/bench/demo $(DEMO)

@@ -1,0 +1,61 @@
+"""bhj in a Citus cluster of a coordinator and two workers.  Skipped without Citus."""
+
+import os
+import unittest
+
+import bhjtest
+from bhjtest.server import PORT
+
+TABLES = """
+    CREATE TABLE dim AS SELECT g AS k, g % 7 AS w FROM generate_series(1, 100) g;
+    CREATE TABLE fact AS SELECT g AS id, g % 120 AS k FROM generate_series(1, 50000) g;
+    SELECT create_reference_table('dim'), create_distributed_table('fact', 'id', shard_count => 4);
+    ANALYZE dim, fact;
+"""
+
+
+class Citus(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        installation = bhjtest.shared_installation()
+        if not (installation.path("SHAREDIR") / "extension/citus.control").exists():
+            problem = f"Citus is not installed in the PostgreSQL of {installation.pg_config}"
+            required = os.environ.get("BHJ_REQUIRE_CITUS") == "1"
+            raise (bhjtest.HarnessError if required else unittest.SkipTest)(problem)
+        cls.coordinator, *cls.workers = (cls.start_node() for _ in range(3))
+        with cls.coordinator.connect() as conn:
+            call = "SELECT citus_set_coordinator_host($1, $2)"
+            conn.execute(call, cls.coordinator.directory, PORT)
+            for worker in cls.workers:
+                conn.execute("SELECT citus_add_node($1, $2)", worker.directory, PORT)
+        cls.coordinator.psql(TABLES)
+
+    @classmethod
+    def start_node(cls):
+        """Nodes reach each other, and themselves, through their Unix sockets."""
+        node = bhjtest.Server(extension=False)
+        cls.addClassCleanup(node.destroy)
+        node.settings.update(
+            {
+                "shared_preload_libraries": "citus",
+                "citus.local_hostname": node.directory,
+                "citus.enable_statistics_collection": "off",
+                "citus.propagate_set_commands": "local",
+            }
+        )
+        node.start().psql("CREATE EXTENSION citus; CREATE EXTENSION bhj;")
+        return node
+
+    def test_shard_queries_use_bhj(self):
+        query = "SELECT w, count(*), sum(id) FROM fact JOIN dim USING (k) GROUP BY w ORDER BY w"
+        with self.coordinator.connect() as conn:
+            conn.execute("BEGIN")
+            conn.execute("SET LOCAL bhj.enable = off")
+            stock = conn.rows(query)
+            conn.execute("SET LOCAL bhj.enable = on")
+            conn.execute("SET LOCAL bhj.force = on")
+            self.assertEqual(conn.rows(query), stock)
+            self.assertIn(bhjtest.JOIN, str(conn.rows(f"EXPLAIN ANALYZE {query}")))
+        self.assertEqual(
+            [f for node in (self.coordinator, *self.workers) for f in node.faults()], []
+        )

@@ -10,6 +10,10 @@ from bhjtest import Server
 from bhjtest.installation import run_program
 
 JOINED_TABLES = 12
+SEARCHES: dict[str, dict[str, object]] = {
+    "default search": {},
+    "full search": {"join_collapse_limit": JOINED_TABLES, "geqo": "off"},
+}
 
 
 def pgbench(server: Server, runs: int, seconds: int) -> str:
@@ -40,10 +44,7 @@ def planning(server: Server, runs: int) -> str:
     query = f"EXPLAIN (SUMMARY, FORMAT JSON) SELECT d1.v, count(*) FROM fact {joins} GROUP BY 1"
 
     lines = []
-    for search, settings in (
-        ("default search", {}),
-        ("full search", {"join_collapse_limit": str(JOINED_TABLES), "geqo": "off"}),
-    ):
+    for search, settings in SEARCHES.items():
         times: dict[str, list[float]] = {"off": [], "on": []}
         with server.connect("planning", settings=settings) as conn:
             for _ in range(5 * runs):

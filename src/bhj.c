@@ -6,6 +6,7 @@
 
 #include "fmgr.h"
 
+#include "planner/hooks.h"
 #include "preload.h"
 #include "settings.h"
 
@@ -17,5 +18,6 @@ void
 _PG_init(void)
 {
 	bhj_define_settings();
+	bhj_install_planner_hooks();
 	bhj_install_preload_hooks();
 }

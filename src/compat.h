@@ -51,4 +51,22 @@ bhj_find_setting(const char *name)
 #define BHJ_TUPLES_RETURNED t_counts.t_tuples_returned
 #endif
 
+/* The view that a subquery was expanded from, or InvalidOid.  15 keeps it in the OLD entry. */
+#include "catalog/pg_class.h"
+#include "nodes/parsenodes.h"
+
+static inline Oid
+bhj_expanded_view(const RangeTblEntry *rte)
+{
+#if PG_VERSION_NUM >= 160000
+	return rte->relid;
+#else
+	RangeTblEntry *old = rte->subquery->rtable != NIL ? linitial(rte->subquery->rtable) : NULL;
+
+	return old != NULL && old->relkind == RELKIND_VIEW && old->rtekind == RTE_RELATION ?
+			   old->relid :
+			   InvalidOid;
+#endif
+}
+
 #endif

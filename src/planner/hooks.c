@@ -1,0 +1,230 @@
+/*
+ * hooks.c
+ *	  Decides whether bhj acts on a statement, and sees its planning through.
+ *
+ * Every hook calls the one installed before it, whatever bhj decides, and all planning goes through
+ * that chain: other extensions give wrong answers or crash if they miss a call.
+ */
+#include "postgres.h"
+
+#include "optimizer/paths.h"
+#include "optimizer/planner.h"
+#include "tcop/utility.h"
+
+#include "planner/citus.h"
+#include "planner/hint.h"
+#include "planner/hooks.h"
+#include "planner/not_in.h"
+#include "planner/planner.h"
+#include "planner/steer.h"
+#include "runtime/installed.h"
+#include "settings.h"
+
+/* Below this cost a statement runs in about the time that planning it again would take. */
+#define MIN_COST_TO_REPLAN 100.0
+
+/* The arguments of planner_hook, but for the Query. */
+typedef struct PlannerCall
+{
+	const char *query_string;
+	int cursor_options;
+	ParamListInfo params;
+} PlannerCall;
+
+/* One pass of the planner over a statement. */
+typedef struct Planning
+{
+	BhjSteering steering;
+	bool has_not_in;	/* it has a NOT IN that could be a join */
+	bool not_in_guards; /* ... but some NOT IN has to stay where it is */
+	PlannedStmt *plan;
+	int null_aware_joins;
+} Planning;
+
+static planner_hook_type previous_planner;
+static set_join_pathlist_hook_type previous_join_pathlist;
+static create_upper_paths_hook_type previous_upper_paths;
+static ProcessUtility_hook_type previous_utility;
+
+/* The innermost planning in progress; NULL if there is none, or bhj leaves it alone. */
+static Planning *current_planning;
+
+/* The innermost utility statement in progress. */
+static BhjUtilityCall current_utility;
+
+static PlannedStmt *
+call_planner(Planning *planning, Query *parse, const PlannerCall *call)
+{
+	planner_hook_type next = previous_planner ? previous_planner : standard_planner;
+	Planning *outer = current_planning;
+	PlannedStmt *plan;
+
+	if (planning == NULL && outer == NULL)
+		return next(parse, call->query_string, call->cursor_options, call->params);
+
+	current_planning = planning;
+	PG_TRY();
+	{
+		plan = next(parse, call->query_string, call->cursor_options, call->params);
+	}
+	PG_FINALLY();
+	{
+		current_planning = outer;
+	}
+	PG_END_TRY();
+
+	return plan;
+}
+
+static void
+plan_with_bhj(Planning *planning, Query *parse, const PlannerCall *call, List *comments)
+{
+	planning->steering.context = CurrentMemoryContext;
+	planning->steering.hints = bhj_resolve_hints(parse, comments);
+	planning->plan = call_planner(planning, parse, call);
+	if (planning->steering.offered)
+		planning->null_aware_joins = bhj_finish_plan(planning->plan);
+}
+
+/*
+ * Plans a copy of the statement with NOT IN as anti joins, and returns the better planning.  Core
+ * can run such a join only as a nested loop, so the copy is of no use unless bhj takes them all.
+ */
+static Planning *
+replan_not_in(Planning *plain, Planning *rewritten, Query *copy, const PlannerCall *call,
+			  List *comments)
+{
+	Cost plain_cost = plain->plan->planTree->total_cost;
+	int joins;
+	int gained_hints;
+
+	if (plain->not_in_guards ||
+		(plain_cost < MIN_COST_TO_REPLAN && !bhj_force && plain->steering.hints == NULL))
+		return plain;
+
+	joins = bhj_rewrite_not_in(copy);
+	plan_with_bhj(rewritten, copy, call, comments);
+	if (rewritten->null_aware_joins < plain->null_aware_joins + joins)
+		return plain;
+
+	gained_hints = bhj_count_followed_hints(rewritten->steering.hints) -
+				   bhj_count_followed_hints(plain->steering.hints);
+	if (gained_hints != 0)
+		return gained_hints > 0 ? rewritten : plain;
+	return bhj_force || rewritten->plan->planTree->total_cost < plain_cost ? rewritten : plain;
+}
+
+/* A quick test that lets the simplest statements pass; it errs towards true. */
+static bool
+may_have_join(const Query *parse)
+{
+	if (parse->hasSubLinks || parse->cteList != NIL || list_length(parse->rtable) > 1)
+		return true;
+	return parse->rtable != NIL &&
+		   linitial_node(RangeTblEntry, parse->rtable)->rtekind != RTE_RELATION;
+}
+
+static PlannedStmt *
+bhj_planner(Query *parse, const char *query_string, int cursor_options, ParamListInfo params)
+{
+	PlannerCall call = {query_string, cursor_options, params};
+	Planning plain = {0};
+	Planning rewritten = {0};
+	Planning *chosen = &plain;
+	List *comments;
+	Query *copy;
+
+	if (!bhj_enable)
+		return call_planner(NULL, parse, &call);
+
+	comments = bhj_find_hint_comments(parse, query_string, &current_utility);
+	if ((comments == NIL && !may_have_join(parse)) || !bhj_is_installed() ||
+		bhj_is_left_to_citus(parse))
+		return call_planner(NULL, parse, &call);
+
+	/* The planner scribbles on its input. */
+	plain.has_not_in = bhj_has_not_in(parse);
+	copy = plain.has_not_in ? copyObject(parse) : NULL;
+
+	plan_with_bhj(&plain, parse, &call, comments);
+	if (copy != NULL)
+		chosen = replan_not_in(&plain, &rewritten, copy, &call, comments);
+
+	if (chosen->steering.hints != NULL)
+		bhj_report_hints(chosen->steering.hints, query_string, &current_utility);
+	return chosen->plan;
+}
+
+static void
+bhj_join_pathlist(PlannerInfo *root, RelOptInfo *joinrel, RelOptInfo *outerrel,
+				  RelOptInfo *innerrel, JoinType jointype, JoinPathExtraData *extra)
+{
+	BhjJoinRequest request = {root, joinrel, outerrel, innerrel, jointype, extra, BHJ_BY_COST};
+
+	if (previous_join_pathlist)
+		previous_join_pathlist(root, joinrel, outerrel, innerrel, jointype, extra);
+
+	if (current_planning != NULL)
+		bhj_steer_join(&current_planning->steering, &request);
+}
+
+static void
+bhj_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input_rel,
+				RelOptInfo *output_rel, void *extra)
+{
+	Planning *planning = current_planning;
+
+	if (previous_upper_paths)
+		previous_upper_paths(root, stage, input_rel, output_rel, extra);
+
+	if (planning == NULL)
+		return;
+
+	if (stage == UPPERREL_GROUP_AGG && planning->steering.offered)
+		bhj_add_aggregate_paths(root, input_rel, output_rel, extra);
+	else if (stage == UPPERREL_FINAL)
+	{
+		if (planning->steering.hints != NULL)
+			bhj_note_followed_hints(&planning->steering, root);
+		if (planning->has_not_in && bhj_not_in_is_guard(root))
+			planning->not_in_guards = true;
+	}
+}
+
+/* The query inside EXPLAIN, DECLARE and the like does not know its place in the text. */
+static void
+bhj_utility(PlannedStmt *statement, const char *query_string, bool read_only_tree,
+			ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *environment,
+			DestReceiver *dest, QueryCompletion *completion)
+{
+	ProcessUtility_hook_type next = previous_utility ? previous_utility : standard_ProcessUtility;
+	BhjUtilityCall outer = current_utility;
+
+	current_utility.tag = nodeTag(statement->utilityStmt);
+	current_utility.query_string = query_string;
+	current_utility.location = statement->stmt_location;
+	current_utility.length = statement->stmt_len;
+	PG_TRY();
+	{
+		next(statement, query_string, read_only_tree, context, params, environment, dest,
+			 completion);
+	}
+	PG_FINALLY();
+	{
+		current_utility = outer;
+	}
+	PG_END_TRY();
+}
+
+void
+bhj_install_planner_hooks(void)
+{
+	previous_planner = planner_hook;
+	planner_hook = bhj_planner;
+	previous_join_pathlist = set_join_pathlist_hook;
+	set_join_pathlist_hook = bhj_join_pathlist;
+	previous_upper_paths = create_upper_paths_hook;
+	create_upper_paths_hook = bhj_upper_paths;
+	previous_utility = ProcessUtility_hook;
+	ProcessUtility_hook = bhj_utility;
+}

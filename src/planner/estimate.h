@@ -20,10 +20,26 @@ typedef struct BhjBuildSide
 	bool flatten;
 } BhjBuildSide;
 
+/* What an estimate rests on.  One that draws on several relations or columns may have several. */
+typedef enum BhjGround
+{
+	BHJ_GROUND_STATISTICS = 1 << 0,
+	BHJ_GROUND_DISK = 1 << 1,
+	BHJ_GROUND_REMOTE = 1 << 2,
+	BHJ_GROUND_COUNTED = 1 << 3,
+	BHJ_GROUND_DECLARED = 1 << 4,
+	BHJ_GROUND_CORRECTED = 1 << 5,
+	BHJ_GROUND_SUBQUERY = 1 << 6,
+	BHJ_GROUND_LIMIT = 1 << 7,
+	BHJ_GROUND_OPAQUE = 1 << 8,
+	BHJ_GROUND_EXPANDED = 1 << 9
+} BhjGround;
+
 typedef struct BhjEstimate
 {
 	bool bounded;	   /* false if nothing is known, and the figures below are mere defaults */
 	const char *basis; /* EXPLAIN's Estimate Basis */
+	int grounds;	   /* the same, as BhjGround flags */
 	double rows;	   /* those that the size allows for */
 	double keys;
 	BhjLayout layout;

@@ -211,9 +211,8 @@ index_by_hash(BhjTableDraft *draft, KeyReader *reader, Size memory)
 		{
 			uint32 most = map->nkeys + (header->nrows - reader->first);
 			uint32 capacity = Min(most, needed * (map->nkeys == reader->first ? 4 : 2));
-			Size words = (Size) header->nrows + (Size) capacity * 2 + bhj_slot_count(capacity);
 
-			if (words * sizeof(uint32) > memory)
+			if (bhj_hashing_size(header->nrows, capacity) > memory)
 				return false;
 			bhj_keymap_reserve(map, capacity);
 		}
@@ -263,11 +262,8 @@ lay_out(BhjTableDraft *draft)
 {
 	BhjTableHeader *header = draft->header;
 
-	if (header->layout == BHJ_LAYOUT_BITMAP)
-		header->index =
-			reserve(header, bhj_bitmap_words(header->npositions) * sizeof(BhjBitmapWord));
-	else if (header->layout == BHJ_LAYOUT_HASH)
-		header->index = reserve(header, bhj_slot_count(header->nkeys) * sizeof(uint32));
+	header->index =
+		reserve(header, bhj_index_size(header->layout, header->npositions, header->nkeys));
 	if (draft->starts != NULL)
 		header->starts = reserve(header, ((Size) header->nkeys + 1) * sizeof(uint32));
 
@@ -292,7 +288,7 @@ static BhjTableDraft *
 start_draft(BhjRows *rows)
 {
 	int ncolumns = rows->spec->ncolumns;
-	Size header_size = offsetof(BhjTableHeader, columns) + ncolumns * sizeof(BhjColumnHeader);
+	Size header_size = bhj_header_size(ncolumns);
 	BhjTableDraft *draft = MemoryContextAllocZero(rows->memory, sizeof(BhjTableDraft));
 	BhjTableHeader *header = MemoryContextAllocZero(rows->memory, header_size);
 
@@ -353,7 +349,7 @@ BhjTableDraft *
 bhj_table_draft(BhjRows *rows, Size limit)
 {
 	BhjTableDraft *draft = start_draft(rows);
-	Size peak = Min(limit, SIZE_MAX / 4) * 2 + BHJ_BATCH_MEMORY / 8;
+	Size peak = Min(limit, SIZE_MAX / 4) * 2 + BHJ_BUILD_SLACK;
 	Size memory = peak - Min(peak, bhj_rows_bytes(rows));
 	MemoryContext work = AllocSetContextCreate(rows->memory, "bhj index", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(work);
@@ -428,8 +424,7 @@ write_table(const BhjTableDraft *draft, char *table)
 {
 	const BhjTableHeader *header = draft->header;
 
-	memcpy(table, header,
-		   offsetof(BhjTableHeader, columns) + header->ncolumns * sizeof(BhjColumnHeader));
+	memcpy(table, header, bhj_header_size(header->ncolumns));
 	if (header->layout == BHJ_LAYOUT_HASH)
 		bhj_keymap_fill_slots(&draft->map,
 							  bhj_slots((uint32 *) (table + header->index), header->nkeys));

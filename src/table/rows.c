@@ -19,9 +19,6 @@
 /* Offsets in a dictionary have 32 bits, and one more batch must fit. */
 #define MAX_DICTIONARY_HEAP ((Size) 1 << 30)
 
-/* Roughly what a dictionary's map takes for each entry. */
-#define ENTRY_MAP_BYTES 16
-
 BhjRows *
 bhj_rows_create(const BhjTableSpec *spec, bool dictionaries)
 {
@@ -357,7 +354,7 @@ bhj_rows_bytes(const BhjRows *rows)
 		const BhjColumnBuilder *column = &rows->columns[i];
 
 		bytes += column->codes.size + column->nulls.size + column->heap.size +
-				 column->offsets.size + (Size) column->entries.nkeys * ENTRY_MAP_BYTES;
+				 column->offsets.size + (Size) column->entries.nkeys * BHJ_ENTRY_MAP_BYTES;
 	}
 	return bytes;
 }
@@ -366,7 +363,7 @@ bhj_rows_bytes(const BhjRows *rows)
 bool
 bhj_rows_exceed(const BhjRows *rows, Size limit)
 {
-	return bhj_rows_bytes(rows) > limit || rows->count > BHJ_MAX_KEYS / 4;
+	return bhj_rows_bytes(rows) > limit || rows->count > BHJ_MAX_ROWS;
 }
 
 /* Views of the columns, valid until the next append. */

@@ -8,6 +8,11 @@
 #include "batch/keymap.h"
 #include "table/column.h"
 
+#define BHJ_MAX_ROWS (BHJ_MAX_KEYS / 4)
+
+/* Roughly what a dictionary's map takes for each entry. */
+#define BHJ_ENTRY_MAP_BYTES 16
+
 /* What a table holds.  The key columns come first, and are never null. */
 typedef struct BhjTableSpec
 {

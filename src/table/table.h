@@ -78,6 +78,9 @@ extern const char *bhj_layout_name(BhjLayout layout);
 
 /* build.c */
 
+/* Building may take twice the limit, and this much more. */
+#define BHJ_BUILD_SLACK (BHJ_BATCH_MEMORY / 8)
+
 /* A table whose index and size are settled, to be written wherever its owner finds room. */
 typedef struct BhjTableDraft BhjTableDraft;
 
@@ -111,6 +114,27 @@ bhj_bitmap_words(uint32 npositions)
 {
 	/* One more position, never set, stands for every key outside the range. */
 	return npositions / 32 + 1;
+}
+
+static inline Size
+bhj_header_size(int ncolumns)
+{
+	return offsetof(BhjTableHeader, columns) + ncolumns * sizeof(BhjColumnHeader);
+}
+
+static inline Size
+bhj_index_size(BhjLayout layout, uint32 npositions, uint32 nkeys)
+{
+	return layout == BHJ_LAYOUT_BITMAP ? bhj_bitmap_words(npositions) * sizeof(BhjBitmapWord) :
+		   layout == BHJ_LAYOUT_HASH   ? bhj_slot_count(nkeys) * sizeof(uint32) :
+										 0;
+}
+
+/* The memory that it takes to number the keys of some rows with a map of the given capacity. */
+static inline Size
+bhj_hashing_size(uint32 nrows, uint32 capacity)
+{
+	return ((Size) nrows + (Size) capacity * 2 + bhj_slot_count(capacity)) * sizeof(uint32);
 }
 
 /* pg_popcount32 is a call through a pointer on most builds. */

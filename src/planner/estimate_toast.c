@@ -1,0 +1,205 @@
+/*
+ * estimate_toast.c
+ *	  Sees through compression and TOAST.
+ *
+ * pg_statistic knows only the width that a value has in its tuple.  But a compressed value and a
+ * TOAST pointer both say how large the original is, so a few pages of the heap tell the rest with
+ * nothing fetched or decompressed.  The size of the TOAST table shows what such a sample has
+ *missed.
+ */
+#include "postgres.h"
+
+#include "access/detoast.h"
+#include "access/heapam.h"
+#include "access/relation.h"
+#include "miscadmin.h"
+#include "storage/bufmgr.h"
+#include "utils/acl.h"
+#include "utils/rel.h"
+#include "utils/rls.h"
+#include "utils/snapmgr.h"
+
+#include "planner/estimate_internal.h"
+
+#define SAMPLE_PAGES 16
+#define SAMPLE_ROWS_PER_PAGE 32
+#define CACHE_ENTRIES 32
+
+/* A TOAST table may be this much larger than its values through headers and free space alone. */
+#define TOAST_OVERHEAD 1.5
+
+/* Bytes in the sampled rows, or once averaged, in one row. */
+typedef struct Sample
+{
+	double rows;
+	double stored;
+	double flat;
+	double expanded;
+	double all_flat; /* these two are of all the columns that can be toasted */
+	double all_external;
+} Sample;
+
+/* A sample stands for as long as the table keeps its size and its number of rows. */
+typedef struct SampleKey
+{
+	Oid relid;
+	int32 column;
+	BlockNumber pages;
+	BlockNumber toast_pages;
+	double tuples;
+} SampleKey;
+
+static struct
+{
+	SampleKey key;
+	Sample sample;
+} cache[CACHE_ENTRIES];
+
+static int next_entry;
+
+static void
+sample_row(HeapTuple tuple, TupleDesc descriptor, AttrNumber column, Sample *sample)
+{
+	sample->rows++;
+	for (int i = 0; i < descriptor->natts; i++)
+	{
+		Form_pg_attribute attribute = TupleDescAttr(descriptor, i);
+		Datum value;
+		bool isnull;
+		double stored;
+		double flat;
+
+		if (attribute->attlen != -1 || attribute->attisdropped)
+			continue;
+		value = heap_getattr(tuple, i + 1, descriptor, &isnull);
+		if (isnull)
+			continue;
+
+		stored = (double) VARSIZE_ANY(DatumGetPointer(value));
+		flat = (double) toast_datum_size(value);
+		sample->all_flat += flat;
+		sample->all_external += VARATT_IS_EXTERNAL(DatumGetPointer(value)) ? flat : 0;
+		if (column == i + 1 || column == InvalidAttrNumber)
+		{
+			sample->stored += stored;
+			sample->flat += flat;
+			sample->expanded += VARATT_IS_SHORT(DatumGetPointer(value)) &&
+										!VARATT_IS_EXTERNAL(DatumGetPointer(value)) ?
+									stored :
+									(double) toast_raw_datum_size(value);
+		}
+	}
+}
+
+static Sample
+take_sample(Relation relation, const SampleKey *key)
+{
+	BlockNumber count = Min(key->pages, SAMPLE_PAGES);
+	Sample sample = {0};
+	SnapshotData snapshot;
+
+	/* As when core looks up the end of an index: this takes no predicate lock. */
+	InitNonVacuumableSnapshot(snapshot, GlobalVisTestFor(relation));
+
+	for (BlockNumber i = 0; i < count; i++)
+	{
+		BlockNumber block = (BlockNumber) ((i + 0.5) * key->pages / count);
+		Buffer buffer = ReadBuffer(relation, block);
+		Page page = BufferGetPage(buffer);
+		OffsetNumber last;
+
+		LockBuffer(buffer, BUFFER_LOCK_SHARE);
+		last = PageGetMaxOffsetNumber(page);
+		for (int offset = FirstOffsetNumber; offset <= last;
+			 offset += last / SAMPLE_ROWS_PER_PAGE + 1)
+		{
+			ItemId item = PageGetItemId(page, offset);
+			HeapTupleData tuple = {.t_len = ItemIdGetLength(item), .t_tableOid = key->relid};
+
+			if (!ItemIdIsNormal(item))
+				continue;
+			tuple.t_data = (HeapTupleHeader) PageGetItem(page, item);
+			ItemPointerSet(&tuple.t_self, block, offset);
+			if (HeapTupleSatisfiesVisibility(&tuple, &snapshot, buffer))
+				sample_row(&tuple, RelationGetDescr(relation), key->column, &sample);
+		}
+		UnlockReleaseBuffer(buffer);
+		CHECK_FOR_INTERRUPTS();
+	}
+	return sample;
+}
+
+static Sample
+cached_sample(Relation relation, const SampleKey *key)
+{
+	Sample sample;
+
+	for (int i = 0; i < CACHE_ENTRIES; i++)
+	{
+		if (memcmp(&cache[i].key, key, sizeof(SampleKey)) == 0)
+			return cache[i].sample;
+	}
+	sample = take_sample(relation, key);
+	cache[next_entry].key = *key;
+	cache[next_entry].sample = sample;
+	next_entry = (next_entry + 1) % CACHE_ENTRIES;
+	return sample;
+}
+
+/* The estimate shows in EXPLAIN, so it may draw only on rows that the user could read. */
+static bool
+may_sample(Relation relation, AttrNumber column)
+{
+	Oid relid = RelationGetRelid(relation);
+
+	return relation->rd_tableam == GetHeapamTableAmRoutine() && !RELATION_IS_OTHER_TEMP(relation) &&
+		   check_enable_rls(relid, InvalidOid, true) != RLS_ENABLED &&
+		   (pg_class_aclcheck(relid, GetUserId(), ACL_SELECT) == ACLCHECK_OK ||
+			(column > 0 &&
+			 pg_attribute_aclcheck(relid, column, GetUserId(), ACL_SELECT) == ACLCHECK_OK));
+}
+
+static BlockNumber
+toast_pages(Relation relation)
+{
+	Relation toast;
+	BlockNumber pages;
+
+	if (!OidIsValid(relation->rd_rel->reltoastrelid))
+		return 0;
+	toast = relation_open(relation->rd_rel->reltoastrelid, AccessShareLock);
+	pages = RelationGetNumberOfBlocks(toast);
+	relation_close(toast, AccessShareLock);
+	return pages;
+}
+
+/*
+ * By how many bytes for each of a table's rows a column is larger in the given form than as stored.
+ * Column 0 is the whole row.
+ */
+double
+bhj_toast_growth(Oid relid, AttrNumber column, BhjValueForm form, double tuples)
+{
+	Relation relation = relation_open(relid, NoLock);
+	SampleKey key = {relid, column, 0, toast_pages(relation), tuples};
+	double in_toast = (double) key.toast_pages * BLCKSZ / tuples;
+	Sample sample = {0};
+	double missed;
+
+	if (OidIsValid(relation->rd_rel->reltoastrelid) &&
+		(key.toast_pages > 0 || form == BHJ_FORM_EXPANDED) && may_sample(relation, column))
+	{
+		key.pages = RelationGetNumberOfBlocks(relation);
+		sample = cached_sample(relation, &key);
+	}
+	relation_close(relation, NoLock);
+	if (sample.all_flat == 0)
+		return in_toast;
+
+	/* Values too rare to be sampled are most likely in the columns that are wide anyway. */
+	missed = in_toast - sample.all_external / sample.rows;
+	if (in_toast <= TOAST_OVERHEAD * sample.all_external / sample.rows)
+		missed = 0;
+	return ((form == BHJ_FORM_FLAT ? sample.flat : sample.expanded) - sample.stored) / sample.rows +
+		   missed * sample.flat / sample.all_flat;
+}

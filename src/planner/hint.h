@@ -96,7 +96,9 @@ extern BhjHintSet *bhj_resolve_hints(Query *query, List *comments);
 extern List *bhj_find_hinted_sides(BhjHintSet *set, PlannerInfo *root);
 
 /* hint_report.c */
+extern bool bhj_has_broadcast_hint(const BhjHintSet *set);
 extern int bhj_count_followed_hints(const BhjHintSet *set);
+extern void bhj_adopt_refusals(BhjHintSet *set, const BhjHintSet *discarded);
 extern void bhj_report_hints(const BhjHintSet *set, const char *query_string,
 							 const BhjUtilityCall *utility);
 

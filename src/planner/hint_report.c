@@ -15,6 +15,22 @@
 #include "planner/citus.h"
 #include "planner/hint.h"
 
+/* Is there a BROADCAST hint that names something in the statement? */
+bool
+bhj_has_broadcast_hint(const BhjHintSet *set)
+{
+	ListCell *cell;
+
+	foreach(cell, set != NULL ? set->hints : NIL)
+	{
+		BhjHint *hint = lfirst(cell);
+
+		if (hint->kind == BHJ_HINT_BROADCAST && hint->progress != BHJ_HINT_UNMATCHED)
+			return true;
+	}
+	return false;
+}
+
 int
 bhj_count_followed_hints(const BhjHintSet *set)
 {
@@ -28,6 +44,24 @@ bhj_count_followed_hints(const BhjHintSet *set)
 		count += hint->kind != BHJ_HINT_NO_BROADCAST && hint->progress == BHJ_HINT_FOLLOWED;
 	}
 	return count;
+}
+
+/* A discarded planning of the same statement may know better why a hint was not followed. */
+void
+bhj_adopt_refusals(BhjHintSet *set, const BhjHintSet *discarded)
+{
+	ListCell *cell;
+	ListCell *discarded_cell;
+
+	forboth(cell, set->hints, discarded_cell, discarded->hints)
+	{
+		BhjHint *hint = lfirst(cell);
+		BhjHint *other = lfirst(discarded_cell);
+
+		if (other->progress == BHJ_HINT_REFUSED && other->refusal != NULL &&
+			hint->progress < BHJ_HINT_REFUSED)
+			*hint = *other;
+	}
 }
 
 static bool

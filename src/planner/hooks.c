@@ -98,14 +98,18 @@ replan_not_in(Planning *plain, Planning *rewritten, Query *copy, const PlannerCa
 	int joins;
 	int gained_hints;
 
-	if (plain->not_in_guards ||
-		(plain_cost < MIN_COST_TO_REPLAN && !bhj_force && plain->steering.hints == NULL))
+	if (plain->not_in_guards || (plain_cost < MIN_COST_TO_REPLAN && !bhj_force &&
+								 !bhj_has_broadcast_hint(plain->steering.hints)))
 		return plain;
 
 	joins = bhj_rewrite_not_in(copy);
 	plan_with_bhj(rewritten, copy, call, comments);
 	if (rewritten->null_aware_joins < plain->null_aware_joins + joins)
+	{
+		if (plain->steering.hints != NULL && rewritten->steering.hints != NULL)
+			bhj_adopt_refusals(plain->steering.hints, rewritten->steering.hints);
 		return plain;
+	}
 
 	gained_hints = bhj_count_followed_hints(rewritten->steering.hints) -
 				   bhj_count_followed_hints(plain->steering.hints);

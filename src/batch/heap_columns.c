@@ -38,8 +38,8 @@ typedef struct Deformer
 	Place walked; /* the furthest place that took a pass to reach */
 	const char *positions[BHJ_BATCH_ROWS];
 
-	int npresent;									   /* bytes of present that are known */
-	uint8 present[BITMAPLEN(MaxTupleAttributeNumber)]; /* the tuples' null bitmaps, ANDed */
+	int npresent;									  /* bytes of present that are known */
+	uint8 present[(MaxTupleAttributeNumber + 7) / 8]; /* the tuples' null bitmaps, ANDed */
 } Deformer;
 
 typedef struct HeapColumn

@@ -26,6 +26,7 @@ PG_CONFIG ?= pg_config
 
 # These goals do their own set-up, so they must work before PostgreSQL is installed.
 STANDALONE = test test-citus demo bench dist
+STANDALONE += fuzz sqlsmith core-regress faults soak
 
 ifneq ($(filter-out $(STANDALONE),$(or $(MAKECMDGOALS),all)),)
 PGXS := $(shell $(PG_CONFIG) --pgxs)
@@ -62,6 +63,22 @@ demo: packages
 
 bench: packages
 	@test/bench/run $(BENCH)
+
+fuzz: packages
+	@test/fuzz/run --queries 200000 $(FUZZ)
+
+sqlsmith:
+	@test/need sqlsmith
+	@test/fuzz/sqlsmith $(SQLSMITH)
+
+core-regress: packages
+	@test/fuzz/core-regress "$(PG_SOURCE)"
+
+faults: packages
+	@test/stress/faults.py $(FAULTS)
+
+soak: packages
+	@test/stress/soak.py $(SOAK)
 
 dist:
 	git archive --prefix=$(EXTENSION)-$(EXTVERSION)/ -o $(EXTENSION)-$(EXTVERSION).zip HEAD

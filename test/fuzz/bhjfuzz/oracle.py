@@ -1,0 +1,173 @@
+"""Runs a case with bhj off and on, and decides whether they differ."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Callable, Iterator, Sequence
+
+from bhjtest import Connection, ConnectionLost, Node, SqlError
+from bhjtest.connection import Row
+from bhjtest.plans import difference
+
+from .cases import PARALLEL, Case, set_local
+from .template import render
+
+CANCELED = "57014"
+STOCK_TIMEOUT = "3s"
+BHJ_TIMEOUT = "60s"
+EXPLAINS = ("ANALYZE, VERBOSE, TIMING OFF, FORMAT JSON", "ANALYZE, VERBOSE, TIMING OFF")
+
+# The reference plan is the one least likely to be slow.
+REFERENCE = {"jit": "off", "max_parallel_workers_per_gather": 0, "enable_nestloop": "off"}
+
+
+@dataclass
+class Answer:
+    rows: list[Row] = field(default_factory=list)
+    error: SqlError | None = None
+    plan: Node | None = None
+
+    @property
+    def sqlstate(self) -> str:
+        return self.error.sqlstate if self.error else ""
+
+
+@dataclass
+class Verdict:
+    kind: str
+    detail: str = ""
+    plan: Node | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.kind.startswith("FAILED")
+
+
+def opening(case: Case, bhj: bool, settings: str) -> str:
+    """Return the statements that lead up to the query."""
+    enable = f"SET LOCAL bhj.enable = {'on' if bhj else 'off'};\n"
+    return render(f"BEGIN;\n{enable}{settings}{case.prelude}", bhj)
+
+
+def _other_stock_plans(case: Case) -> Iterator[str]:
+    """Yield settings that lead stock PostgreSQL to other methods and orders of joining."""
+    yield case.settings
+    methods = ("enable_hashjoin", "enable_mergejoin", "enable_nestloop")
+    scans = {"enable_indexscan": "off", "enable_bitmapscan": "off"}
+    variants: list[dict[str, object]] = [{}, {"join_collapse_limit": 1}, {"enable_hashagg": "off"}]
+    variants += [{**PARALLEL, "max_parallel_workers_per_gather": 2}]
+    variants += [
+        {"geqo_threshold": 2, "geqo_pool_size": 2, "geqo_generations": 1, "geqo_seed": seed / 8}
+        for seed in range(8)
+    ]
+    for variant in variants:
+        for method in methods:
+            only = {name: "on" if name == method else "off" for name in methods}
+            yield case.settings + "".join(set_local({"jit": "off", **scans, **only, **variant}))
+
+
+class Oracle:
+    """Keeps a connection with a schema loaded, through crashes too."""
+
+    def __init__(self, connect: Callable[[], Connection], prepare: Callable[[Connection], None]):
+        self._connect = connect
+        self._prepare = prepare
+        self._conn: Connection | None = None
+        self._setup: Sequence[str] = ()
+
+    def close(self) -> None:
+        if self._conn:
+            self._conn.close()
+        self._conn = None
+
+    def load(self, setup: Sequence[str]) -> None:
+        """Have later cases run in this schema."""
+        self.close()
+        self._setup = setup
+
+    def connection(self) -> Connection:
+        if self._conn is None:
+            conn = self._connect()
+            try:
+                conn.execute("SET client_min_messages = error; SET bhj.enable = off")
+                for statement in filter(None, map(render, self._setup)):
+                    conn.execute(statement)
+                self._prepare(conn)
+            except SqlError:
+                conn.close()
+                raise
+            conn.timeout = 90
+            self._conn = conn
+        return self._conn
+
+    def _run(self, case: Case, bhj: bool, settings: str) -> Answer:
+        conn, answer = self.connection(), Answer()
+        timeout = set_local({"statement_timeout": BHJ_TIMEOUT if bhj else STOCK_TIMEOUT})[0]
+        query = render(case.query, bhj)
+        try:
+            conn.execute(opening(case, bhj, timeout + settings))
+            answer.rows = conn.rows(query)
+            for fetch in case.fetches:
+                answer.rows += conn.rows(fetch)
+            if bhj:
+                plans = [conn.rows(f"EXPLAIN ({options}) {query}") for options in EXPLAINS]
+                answer.plan = json.loads(plans[0][0][0] or "")[0]["Plan"]
+        except ConnectionLost:
+            raise
+        except SqlError as error:
+            answer.error = error
+        conn.execute("ROLLBACK")
+        return answer
+
+    def judge(self, case: Case, thorough: bool = True) -> Verdict:
+        """Unless thorough, take any difference from one stock plan for a failure."""
+        self.connection()
+        try:
+            return self._compare(case, thorough)
+        except (ConnectionLost, TimeoutError) as error:
+            self.close()
+            kind = "hang" if isinstance(error, TimeoutError) else "crash"
+            return Verdict(f"FAILED: {kind}", str(error))
+        except json.JSONDecodeError as error:
+            self.close()
+            return Verdict("FAILED: EXPLAIN's JSON", str(error))
+
+    def _compare(self, case: Case, thorough: bool) -> Verdict:
+        stock = self._run(case, False, "".join(set_local(REFERENCE)))
+        if stock.sqlstate == CANCELED:
+            return Verdict("too slow for stock")
+        if stock.sqlstate[:2] in ("42", "0A"):
+            return Verdict("refused by stock", str(stock.error))
+        ours = self._run(case, True, case.settings)
+        verdict = _difference(case, stock, ours)
+        if verdict.failed and thorough:
+            for settings in _other_stock_plans(case):
+                other = self._run(case, False, settings)
+                if other.sqlstate == ours.sqlstate == CANCELED and settings == case.settings:
+                    return Verdict("too slow for stock")
+                if other.sqlstate != CANCELED and _agree(case, other, ours):
+                    return Verdict("stock plans disagree", verdict.detail, ours.plan)
+        return verdict
+
+
+def _agree(case: Case, stock: Answer, ours: Answer) -> bool:
+    if stock.error or ours.error:
+        return stock.sqlstate == ours.sqlstate
+    return not difference(stock.rows, ours.rows, case.ordered)
+
+
+def _difference(case: Case, stock: Answer, ours: Answer) -> Verdict:
+    if stock.error and ours.error:
+        # Of several rows with bad data, either may be met first.
+        if stock.sqlstate == ours.sqlstate or stock.sqlstate[:2] == ours.sqlstate[:2] == "22":
+            return Verdict("same error", str(stock.error))
+    if ours.error:
+        return Verdict(f"FAILED: error {ours.sqlstate}", f"only bhj raises {ours.error}")
+    if stock.error:
+        if case.reaches_errors:
+            return Verdict("FAILED: missing error", f"only stock raises {stock.error}", ours.plan)
+        return Verdict("failing row not reached", str(stock.error), ours.plan)
+    if problem := difference(stock.rows, ours.rows, case.ordered):
+        return Verdict("FAILED: wrong rows", problem, ours.plan)
+    return Verdict("same rows", plan=ours.plan)

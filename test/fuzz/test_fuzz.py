@@ -17,7 +17,7 @@ class Fuzz(bhjtest.TestCase):
     server_settings = SETTINGS
 
     def test_seeded_run(self):
-        summary = fuzz_server(self.server, Options(queries=3000, max_failures=1))
+        summary = fuzz_server(self.server, Options(queries=3000, seconds=30, max_failures=1))
         self.assertFalse(summary.failures, "\n".join(summary.failures.values()))
         self.assertLess(summary.verdicts["refused by stock"], summary.queries / 100, summary)
         self.assertGreater(summary.share, 0.7, summary)

@@ -68,7 +68,7 @@ SHORTAGES: dict[str, tuple[str, ...]] = {
     "temp_file_limit": ("53400",),
     "shared memory refused": ("53100", "53200"),
 }
-ALLOWED = {**INTERRUPTIONS, **SHORTAGES, "crash": ("57P02", "08006")}
+ALLOWED = dict(INTERRUPTIONS, **SHORTAGES, crash=("57P02", "08006"))
 
 
 @dataclass

@@ -30,6 +30,8 @@ class Answer:
 
     @property
     def sqlstate(self) -> str:
+        if self.error and self.error.message.startswith("cannot convert"):
+            return "22000"  # Core files a cast of NaN under "not supported".
         return self.error.sqlstate if self.error else ""
 
 

@@ -7,6 +7,7 @@
 #include "fmgr.h"
 
 #include "planner/hooks.h"
+#include "executor/plan.h"
 #include "preload.h"
 #include "settings.h"
 
@@ -19,5 +20,6 @@ _PG_init(void)
 {
 	bhj_define_settings();
 	bhj_install_planner_hooks();
+	bhj_register_nodes();
 	bhj_install_preload_hooks();
 }

@@ -69,4 +69,41 @@ bhj_expanded_view(const RangeTblEntry *rte)
 #endif
 }
 
+#if PG_VERSION_NUM >= 160000
+#define ExecAggTransReparent ExecAggCopyTransValue
+#define bhj_group_clause(root) ((root)->processed_groupClause)
+#define bhj_group_pathkeys(root) list_copy_head((root)->group_pathkeys, (root)->num_groupby_pathkeys)
+#define bhj_copy_nulling_rels(to, from, field) ((to)->field = (from)->field)
+#define bhj_same_nulling_rels(a, b, field) bms_equal((a)->field, (b)->field)
+#else
+#define bhj_group_clause(root) ((root)->parse->groupClause)
+#define bhj_group_pathkeys(root) ((root)->group_pathkeys)
+#define bhj_copy_nulling_rels(to, from, field) ((void) (to), (void) (from))
+#define bhj_same_nulling_rels(a, b, field) ((void) (a), (void) (b), true)
+#endif
+
+/* Before 17, core cannot put a one-time filter above a custom join. */
+#if PG_VERSION_NUM >= 170000
+#define BHJ_HAS_JOIN_GATING true
+#define bhj_set_join_clauses(path, clauses) ((path)->custom_restrictinfo = (clauses))
+#else
+#define BHJ_HAS_JOIN_GATING false
+#define bhj_set_join_clauses(path, clauses) ((void) (clauses))
+#endif
+
+/* Since 18, disabled nodes are counted apart from costs, and compared first. */
+#if PG_VERSION_NUM >= 180000
+#include "commands/explain_format.h"
+#include "commands/explain_state.h"
+#define bhj_disabled_nodes(node) ((node)->disabled_nodes)
+#define bhj_set_disabled_nodes(node, count) ((node)->disabled_nodes = (count))
+#define BHJ_RUN_PARAMETERS
+#define BHJ_RUN_ARGUMENTS
+#else
+#define bhj_disabled_nodes(node) ((void) (node), 0)
+#define bhj_set_disabled_nodes(node, count) ((void) (count))
+#define BHJ_RUN_PARAMETERS , bool execute_once
+#define BHJ_RUN_ARGUMENTS , execute_once
+#endif
+
 #endif

@@ -101,6 +101,18 @@ bhj_select_not_null(const BhjVector *vectors, int nvectors, BhjSelection selecti
 	return selection;
 }
 
+/* The rows in which a boolean is true, in rows. */
+BhjSelection
+bhj_select_true(BhjVector vector, BhjSelection selection, BhjRow *rows)
+{
+	BhjSelection present = bhj_select_not_null(&vector, 1, selection, rows);
+	BhjSelection kept = {rows, 0};
+
+	bhj_foreach_row(row, present)
+		bhj_select_if(&kept, row, DatumGetBool(vector.values[row]));
+	return kept;
+}
+
 /* Allocates a zeroed struct of the given size that starts with a BhjColumn. */
 void *
 bhj_column_create(Size size, BhjVector (*fetch)(BhjColumn *, const BhjBatch *))

@@ -109,6 +109,7 @@ extern BhjVector bhj_vector_create(MemoryContext memory);
 extern BhjSelection bhj_select_all(BhjRow *rows, int count);
 extern BhjSelection bhj_select_not_null(const BhjVector *vectors, int nvectors,
 										BhjSelection selection, BhjRow *rows);
+extern BhjSelection bhj_select_true(BhjVector vector, BhjSelection selection, BhjRow *rows);
 
 extern void *bhj_column_create(Size size, BhjVector (*fetch)(BhjColumn *, const BhjBatch *));
 extern uint32 *bhj_column_code_space(BhjColumn *column);

@@ -299,18 +299,6 @@ bhj_exprs_eval(List *exprs, const BhjBatch *batch, BhjVector *vectors)
 	}
 }
 
-/* Narrows the batch to the rows in which a boolean is true. */
-void
-bhj_select_true(BhjVector vector, BhjBatch *batch)
-{
-	BhjSelection present = bhj_select_not_null(&vector, 1, batch->selection, batch->selection.rows);
-	BhjSelection kept = {present.rows, 0};
-
-	bhj_foreach_row(row, present)
-		bhj_select_if(&kept, row, DatumGetBool(vector.values[row]));
-	batch->selection = kept;
-}
-
 void
 bhj_expr_filter(BhjExpr *expr, BhjBatch *batch)
 {
@@ -319,7 +307,7 @@ bhj_expr_filter(BhjExpr *expr, BhjBatch *batch)
 	if (expr->filter != NULL)
 		expr->filter(expr, batch);
 	else
-		bhj_select_true(expr->eval(expr, batch, batch->selection), batch);
+		batch->selection = bhj_select_true(expr->eval(expr, batch, batch->selection), batch->selection, batch->selection.rows);
 }
 
 /* Applies each filter in turn, and returns how many rows they removed. */

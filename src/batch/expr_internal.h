@@ -24,7 +24,6 @@ typedef BhjVector (*BhjEval)(BhjExpr *expr, const BhjBatch *batch, BhjSelection 
 extern BhjExpr *bhj_compile(BhjExprScope *scope, Expr *expr, bool decimal);
 extern void *bhj_expr_create(BhjExprScope *scope, Size size, BhjEval eval, int cost);
 extern BhjExpr *bhj_expr_adopt(BhjExpr *parent, BhjExpr *child);
-extern void bhj_select_true(BhjVector vector, BhjBatch *batch);
 extern BhjSelection bhj_eval_strict(BhjExpr *expr, BhjExpr **args, int nargs, const BhjBatch *batch,
 									BhjSelection selection, BhjVector *vectors, BhjRow *rows,
 									BhjVector *result);

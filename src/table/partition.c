@@ -146,3 +146,14 @@ bhj_partitioner_finish(BhjPartitioner *partitioner)
 	}
 	MemoryContextSwitchTo(caller);
 }
+
+void
+bhj_partitioner_close(BhjPartitioner *partitioner)
+{
+	for (int i = 0; i < BHJ_PARTITIONS; i++)
+	{
+		if (partitioner->runs[i] != NULL)
+			BufFileClose(partitioner->runs[i]);
+		partitioner->runs[i] = NULL;
+	}
+}

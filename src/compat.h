@@ -72,13 +72,12 @@ bhj_expanded_view(const RangeTblEntry *rte)
 #if PG_VERSION_NUM >= 160000
 #define ExecAggTransReparent ExecAggCopyTransValue
 #define bhj_group_clause(root) ((root)->processed_groupClause)
-#define bhj_group_pathkeys(root) list_copy_head((root)->group_pathkeys, (root)->num_groupby_pathkeys)
-#define bhj_copy_nulling_rels(to, from, field) ((to)->field = (from)->field)
+#define bhj_group_pathkeys(root)                                                                   \
+	list_copy_head((root)->group_pathkeys, (root)->num_groupby_pathkeys)
 #define bhj_same_nulling_rels(a, b, field) bms_equal((a)->field, (b)->field)
 #else
 #define bhj_group_clause(root) ((root)->parse->groupClause)
 #define bhj_group_pathkeys(root) ((root)->group_pathkeys)
-#define bhj_copy_nulling_rels(to, from, field) ((void) (to), (void) (from))
 #define bhj_same_nulling_rels(a, b, field) ((void) (a), (void) (b), true)
 #endif
 

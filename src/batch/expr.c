@@ -307,7 +307,8 @@ bhj_expr_filter(BhjExpr *expr, BhjBatch *batch)
 	if (expr->filter != NULL)
 		expr->filter(expr, batch);
 	else
-		batch->selection = bhj_select_true(expr->eval(expr, batch, batch->selection), batch->selection, batch->selection.rows);
+		batch->selection = bhj_select_true(expr->eval(expr, batch, batch->selection),
+										   batch->selection, batch->selection.rows);
 }
 
 /* Applies each filter in turn, and returns how many rows they removed. */

@@ -117,7 +117,8 @@ filter_by_code(BhjExpr *expr, BhjBatch *batch)
 	if (batch->columns[expr->column]->dictionary.size == 0)
 		bhj_expr_filter(((CodeCache *) expr)->inner, batch);
 	else
-		batch->selection = bhj_select_true(eval_by_code(expr, batch, batch->selection), batch->selection, batch->selection.rows);
+		batch->selection = bhj_select_true(eval_by_code(expr, batch, batch->selection),
+										   batch->selection, batch->selection.rows);
 }
 
 BhjExpr *

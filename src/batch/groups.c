@@ -106,7 +106,8 @@ bhj_groups_create(int nkeys, const int *columns, const BhjType *types, Size memo
 	groups->nkeys = nkeys;
 	groups->keys = palloc0(nkeys * sizeof(Key));
 	groups->vectors = palloc(nkeys * sizeof(BhjVector));
-	groups->store = (BhjKeyStore){nkeys, palloc(nkeys * sizeof(BhjKey)), load_keys, save_keys, groups};
+	groups->store =
+		(BhjKeyStore){nkeys, palloc(nkeys * sizeof(BhjKey)), load_keys, save_keys, groups};
 	groups->memory = groups->map.memory =
 		AllocSetContextCreate(CurrentMemoryContext, "bhj groups", ALLOCSET_DEFAULT_MINSIZE,
 							  ALLOCSET_DEFAULT_INITSIZE, (Size) 32 * 1024);

@@ -321,7 +321,8 @@ run_loop(BhjAccumulator *self, Loop loop, Size size, BhjSelection selection, con
 		return;
 	}
 	bhj_foreach_row(row, selection)
-		step(self, loop, (State *) (states + groups[row] * size), loop == LOOP_COUNT ? 0 : values[row]);
+		step(self, loop, (State *) (states + groups[row] * size),
+			 loop == LOOP_COUNT ? 0 : values[row]);
 }
 
 static void
@@ -334,7 +335,8 @@ run_transitions(BhjAccumulator *self, BhjSelection selection, const uint32 *grou
 	bhj_foreach_row(row, selection)
 	{
 		for (int i = 0; i < nargs; i++)
-			arguments[i] = (NullableDatum){self->vectors[i].values[row], bhj_is_null(self->vectors[i], row)};
+			arguments[i] =
+				(NullableDatum){self->vectors[i].values[row], bhj_is_null(self->vectors[i], row)};
 		bhj_transition_advance(self->transition, &states[groups != NULL ? groups[row] : 0]);
 	}
 }
@@ -354,7 +356,8 @@ bhj_accumulate(BhjAccumulator *self, const BhjBatch *batch, const uint32 *groups
 	ListCell *cell;
 
 	if (self->filter != NULL)
-		selection = bhj_select_true(self->filter->eval(self->filter, batch, selection), selection, rows);
+		selection =
+			bhj_select_true(self->filter->eval(self->filter, batch, selection), selection, rows);
 	if (selection.count == 0)
 		return;
 	foreach(cell, self->args)
@@ -376,7 +379,8 @@ bhj_accumulate(BhjAccumulator *self, const BhjBatch *batch, const uint32 *groups
 static Datum
 make_array(Datum *values, int count, Oid type)
 {
-	return PointerGetDatum(construct_array(values, count, type, sizeof(Datum), true, TYPALIGN_DOUBLE));
+	return PointerGetDatum(
+		construct_array(values, count, type, sizeof(Datum), true, TYPALIGN_DOUBLE));
 }
 
 static Datum
@@ -384,10 +388,10 @@ wide_sum_result(BhjAccumulator *self, State *state, bool *isnull)
 {
 	hand_over_total(self, state);
 	if (self->needs_count && state->owed > 0)
-		bhj_transition_add_zeros(self->transition, &state->core,
-								 self->loop == LOOP_BIGINT_SUM ? Int64GetDatum(0) :
-																 NumericGetDatum(int64_to_numeric(0)),
-								 state->owed);
+		bhj_transition_add_zeros(
+			self->transition, &state->core,
+			self->loop == LOOP_BIGINT_SUM ? Int64GetDatum(0) : NumericGetDatum(int64_to_numeric(0)),
+			state->owed);
 	state->owed = 0;
 	return bhj_transition_result(self->transition, &state->core, isnull);
 }
@@ -411,7 +415,8 @@ bhj_accumulator_result(BhjAccumulator *self, uint32 group, bool *isnull)
 			return Int64GetDatum(state->count);
 		case LOOP_FLOAT_MOMENTS:
 			return make_array((Datum[]){Float8GetDatum((float8) state->count),
-										Float8GetDatum(state->real), Float8GetDatum(state->squares)},
+										Float8GetDatum(state->real),
+										Float8GetDatum(state->squares)},
 							  3, FLOAT8OID);
 		default:
 			break;

@@ -14,7 +14,8 @@ extern BhjAccumulator *bhj_accumulator_create(BhjExprScope *scope, Aggref *aggre
 											  ExprContext *states);
 extern void bhj_accumulator_share(BhjAccumulator *accumulator, const Aggref *aggref);
 extern void bhj_accumulator_reserve(BhjAccumulator *accumulator, uint32 old_groups, uint32 groups);
-extern void bhj_accumulate(BhjAccumulator *accumulator, const BhjBatch *batch, const uint32 *groups);
+extern void bhj_accumulate(BhjAccumulator *accumulator, const BhjBatch *batch,
+						   const uint32 *groups);
 extern Datum bhj_accumulator_result(BhjAccumulator *accumulator, uint32 group, bool *isnull);
 
 #endif

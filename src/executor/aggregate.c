@@ -76,9 +76,9 @@ define_accumulators(AggregateNode *self, List *inputs)
 		while (nth_aggref(self, same)->aggtransno != aggref->aggtransno)
 			same++;
 		if (same == i)
-			self->accumulators =
-				lappend(self->accumulators,
-						bhj_accumulator_create(self->scope, aggref, list_nth(inputs, i), self->states));
+			self->accumulators = lappend(
+				self->accumulators,
+				bhj_accumulator_create(self->scope, aggref, list_nth(inputs, i), self->states));
 		self->outputs = lappend(self->outputs, same == i ? llast(self->accumulators) :
 														   list_nth(self->outputs, same));
 		bhj_accumulator_share(llast(self->outputs), aggref);
@@ -184,8 +184,8 @@ aggregate_exec(CustomScanState *node)
 
 	ExecStoreAllNullTuple(slot);
 	for (int i = 0; i < self->nkeys; i++)
-		slot->tts_values[self->key_columns[i]] =
-			bhj_group_key(self->groups, self->next_group, i, &slot->tts_isnull[self->key_columns[i]]);
+		slot->tts_values[self->key_columns[i]] = bhj_group_key(
+			self->groups, self->next_group, i, &slot->tts_isnull[self->key_columns[i]]);
 
 	ResetExprContext(econtext);
 	caller = MemoryContextSwitchTo(econtext->ecxt_per_tuple_memory);
@@ -229,8 +229,10 @@ aggregate_explain(CustomScanState *node, List *ancestors, ExplainState *es)
 	List *keys = NIL;
 
 	for (int i = 0; i < self->nkeys; i++)
-		keys = lappend(keys, bhj_deparse((Node *) list_nth_node(TargetEntry, scan_tlist, self->key_columns[i])->expr,
-										 &node->ss.ps, ancestors, es));
+		keys = lappend(
+			keys,
+			bhj_deparse((Node *) list_nth_node(TargetEntry, scan_tlist, self->key_columns[i])->expr,
+						&node->ss.ps, ancestors, es));
 	if (keys == NIL)
 		return;
 	ExplainPropertyList("Group Key", keys, es);

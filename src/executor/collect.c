@@ -31,7 +31,7 @@ typedef struct Collector
 	int contribution;
 	MemoryContext memory;
 
-	BhjRows *rows; /* either this */
+	BhjRows *rows;				 /* either this */
 	BhjPartitioner *partitioner; /* or this */
 	Size counted;
 	bool saw_null_key;
@@ -58,14 +58,15 @@ refuse_fallback(const Collector *collector, BhjFallback reason)
 	double reached = (double) pg_atomic_read_u64(&collector->rendezvous->bytes) / 1024;
 
 	if (reason == BHJ_FALLBACK_SHARED_MEMORY)
-		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY),
-				errmsg("could not get shared memory for the broadcast of \"%s\"",
-					   bhj_exchange_relation(exchange)),
-				errdetail("Its size was estimated at %.0f kB, and reached %.0f kB.", estimate, reached),
-				errhint("Turn \"bhj.adaptive\" on, or give the server more shared memory."));
+		ereport(
+			ERROR, errcode(ERRCODE_OUT_OF_MEMORY),
+			errmsg("could not get shared memory for the broadcast of \"%s\"",
+				   bhj_exchange_relation(exchange)),
+			errdetail("Its size was estimated at %.0f kB, and reached %.0f kB.", estimate, reached),
+			errhint("Turn \"bhj.adaptive\" on, or give the server more shared memory."));
 	ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-			errmsg("broadcast of \"%s\" exceeds its limit of %zu kB", bhj_exchange_relation(exchange),
-				   exchange->limit / 1024),
+			errmsg("broadcast of \"%s\" exceeds its limit of %zu kB",
+				   bhj_exchange_relation(exchange), exchange->limit / 1024),
 			errdetail("Its size was estimated at %.0f kB, and reached %.0f kB before indexing.",
 					  estimate, reached),
 			errhint("Turn \"bhj.adaptive\" on, or raise \"%s\".",
@@ -147,7 +148,8 @@ static void
 run_child(Collector *collector)
 {
 	BhjExchange *exchange = collector->exchange;
-	BhjVector *vectors = MemoryContextAlloc(collector->memory, exchange->spec.ncolumns * sizeof(BhjVector));
+	BhjVector *vectors =
+		MemoryContextAlloc(collector->memory, exchange->spec.ncolumns * sizeof(BhjVector));
 	Instrumentation *instrument = exchange->node.ss.ps.instrument;
 	BhjBatch *batch;
 
@@ -179,7 +181,8 @@ run_child(Collector *collector)
 			instrument->tuplecount += count;
 		add_rows(collector, vectors, keyed);
 	}
-	collector->rendezvous->contributions[collector->contribution].saw_null_key = collector->saw_null_key;
+	collector->rendezvous->contributions[collector->contribution].saw_null_key =
+		collector->saw_null_key;
 }
 
 static void

@@ -243,10 +243,9 @@ explain_result(const BhjExchange *exchange, ExplainState *es)
 								psprintf("size limit of %zu kB exceeded", exchange->limit / 1024) :
 								"shared memory not available",
 							es);
-	ExplainPropertyText("Table Layout",
-						report->layout == BHJ_LAYOUT_NONE ? "partitions" :
-															bhj_layout_name(report->layout),
-						es);
+	ExplainPropertyText(
+		"Table Layout",
+		report->layout == BHJ_LAYOUT_NONE ? "partitions" : bhj_layout_name(report->layout), es);
 	ExplainPropertyUInteger("Broadcast Rows", NULL, report->rows, es);
 	bhj_explain_size("Broadcast Size", (double) report->bytes, es);
 	if (partitioned)

@@ -39,7 +39,7 @@ typedef struct BhjExchange
 	bool saw_row;
 	BhjPartitioner *private_partitions;
 
-	BhjRendezvous *rendezvous; /* NULL unless it collects with other processes */
+	BhjRendezvous *rendezvous;	   /* NULL unless it collects with other processes */
 	BhjRendezvous *own_rendezvous; /* for the report; NULL outside a parallel query */
 	BhjBroadcastReport report;
 

@@ -61,7 +61,8 @@ params_have_changed(BhjExchange *exchange)
 		if (!saved->isnull)
 			saved->value = bhj_copy_value(param->value, type, memory);
 
-		changed |= old == NULL || param->execPlan != NULL || saved->isnull != old->params[i].isnull ||
+		changed |= old == NULL || param->execPlan != NULL ||
+				   saved->isnull != old->params[i].isnull ||
 				   (!saved->isnull &&
 					!datumIsEqual(saved->value, old->params[i].value, type.by_value, type.length));
 	}

@@ -16,7 +16,8 @@ bhj_deparse(Node *expr, PlanState *node, List *ancestors, ExplainState *es)
 {
 	bool is_scan = ((Scan *) node->plan)->scanrelid > 0;
 
-	return deparse_expression(expr, set_deparse_context_plan(es->deparse_cxt, node->plan, ancestors),
+	return deparse_expression(expr,
+							  set_deparse_context_plan(es->deparse_cxt, node->plan, ancestors),
 							  es->verbose || !is_scan, false);
 }
 
@@ -25,8 +26,8 @@ bhj_explain_quals(const char *label, List *quals, PlanState *node, List *ancesto
 				  ExplainState *es)
 {
 	if (quals != NIL)
-		ExplainPropertyText(label, bhj_deparse((Node *) make_ands_explicit(quals), node, ancestors, es),
-							es);
+		ExplainPropertyText(
+			label, bhj_deparse((Node *) make_ands_explicit(quals), node, ancestors, es), es);
 }
 
 /* Shows nfiltered1 or nfiltered2, which core has summed over all workers, for each loop. */

@@ -26,7 +26,7 @@ typedef struct JoinNode
 
 	JoinPhase phase;
 	bool has_run;
-	BhjTable *table; /* either this */
+	BhjTable *table;				 /* either this */
 	BhjPartitionedJoin *partitioned; /* or this */
 	BhjMatcher matcher;
 } JoinNode;

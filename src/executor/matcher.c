@@ -185,8 +185,8 @@ look_up(BhjMatcher *matcher, BhjBatch *input)
 	if (matcher->nulls_match)
 		input->selection =
 			bhj_select_not_null(matcher->key_vectors, 1, input->selection, input->selection.rows);
-	matcher->found =
-		bhj_probe_find(&matcher->probe, matcher->key_vectors, input->selection, matcher->found_rows);
+	matcher->found = bhj_probe_find(&matcher->probe, matcher->key_vectors, input->selection,
+									matcher->found_rows);
 }
 
 void
@@ -348,7 +348,8 @@ end_pass(BhjMatcher *matcher)
 	if (!gives_pairs(matcher))
 	{
 		bhj_foreach_row(row, pairs->open)
-			bhj_select_if(&open, row, (pairs->next[row] < pairs->end[row]) & !matcher->matched[row]);
+			bhj_select_if(&open, row,
+						  (pairs->next[row] < pairs->end[row]) & !matcher->matched[row]);
 		if (pairs->quota < BHJ_BATCH_ROWS && !bhj_exprs_can_fail(matcher->filter))
 			pairs->quota *= 2;
 	}

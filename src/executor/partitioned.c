@@ -14,14 +14,15 @@
 #include "executor/partitioned.h"
 #include "table/reader.h"
 
-/* With this much allowed for each row's share of the index, building stays within twice the budget. */
+/* With this much allowed for each row's share of the index, building stays within twice the budget.
+ */
 #define INDEX_BYTES_PER_ROW 18
 
 #define MIN_BUDGET ((Size) 32 * 1024)
 
 typedef struct Task
 {
-	int level;	   /* of the split that made it; 0 for the exchange's */
+	int level; /* of the split that made it; 0 for the exchange's */
 	int partition;
 	List *build_runs;
 	BufFile *probe_run;
@@ -104,7 +105,8 @@ bhj_partitioned_add(BhjPartitionedJoin *join, BhjBatch *batch)
 	partition_probe_rows(join, join->probe_side, batch);
 }
 
-/* Makes a task of each partition that has probe rows.  Without build, the exchange has that side. */
+/* Makes a task of each partition that has probe rows.  Without build, the exchange has that side.
+ */
 static void
 push_tasks(BhjPartitionedJoin *join, BhjPartitioner *build, BhjPartitioner *probe)
 {
@@ -199,7 +201,8 @@ split_task(BhjPartitionedJoin *join, BhjRows *loaded)
 	Task *task = llast(join->tasks);
 	BhjPartitioner *build =
 		bhj_partitioner_create(&join->exchange->spec, task->level + 1, join->budget);
-	BhjPartitioner *probe = bhj_partitioner_create(&join->probe_spec, task->level + 1, join->budget);
+	BhjPartitioner *probe =
+		bhj_partitioner_create(&join->probe_spec, task->level + 1, join->budget);
 	BhjBatch *batch;
 
 	bhj_partitioner_add_columns(build, bhj_rows_columns(loaded), loaded->count);

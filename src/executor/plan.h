@@ -4,8 +4,8 @@
  *
  * All four are CustomScans with their children in lefttree and righttree, where core's tree walkers
  * and EXPLAIN treat them as they do a Hash Join's.  Expressions go in custom_exprs, so that core
- * resolves their Vars, Params and SubPlans.  The rest is a flat struct of options, which is the first
- * entry of custom_private.
+ * resolves their Vars, Params and SubPlans.  The rest is a flat struct of options, which is the
+ *first entry of custom_private.
  */
 #ifndef BHJ_PLAN_H
 #define BHJ_PLAN_H
@@ -74,8 +74,8 @@ typedef enum BhjExchangePrivate
 } BhjExchangePrivate;
 
 /*
- * BatchAggregate: its scan tuple is the child's columns, then the partial Aggrefs.  It groups by the
- * child's columns that its target list uses.  custom_exprs has, for each Aggref, a list of its
+ * BatchAggregate: its scan tuple is the child's columns, then the partial Aggrefs.  It groups by
+ * the child's columns that its target list uses.  custom_exprs has, for each Aggref, a list of its
  * arguments followed by its FILTER clause or NULL.
  */
 

@@ -5,6 +5,8 @@
 #ifndef BHJ_PRODUCER_H
 #define BHJ_PRODUCER_H
 
+#include "nodes/extensible.h"
+
 #include "batch/expr.h"
 #include "table/table.h"
 

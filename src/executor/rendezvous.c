@@ -127,7 +127,8 @@ bhj_rendezvous_join(BhjRendezvous *rendezvous, int node, bool partial)
 	return joins;
 }
 
-/* For a collector that has run out of rows.  If it is not the last, it must contribute and leave. */
+/* For a collector that has run out of rows.  If it is not the last, it must contribute and leave.
+ */
 bool
 bhj_rendezvous_is_last(BhjRendezvous *rendezvous)
 {
@@ -201,8 +202,7 @@ BufFile *
 bhj_rendezvous_create_run(BhjRendezvous *rendezvous, int contribution, int partition)
 {
 	rendezvous->contributions[contribution].runs |= (uint32) 1 << partition;
-	return BufFileCreateFileSet(&rendezvous->files.fs,
-								run_name(contribution, partition));
+	return BufFileCreateFileSet(&rendezvous->files.fs, run_name(contribution, partition));
 }
 
 List *

@@ -98,7 +98,8 @@ extern void bhj_rendezvous_publish(BhjRendezvous *rendezvous, dsm_segment *table
 extern bool bhj_rendezvous_is_done(BhjRendezvous *rendezvous);
 extern void bhj_rendezvous_wait(BhjRendezvous *rendezvous);
 
-extern BufFile *bhj_rendezvous_create_run(BhjRendezvous *rendezvous, int contribution, int partition);
+extern BufFile *bhj_rendezvous_create_run(BhjRendezvous *rendezvous, int contribution,
+										  int partition);
 extern List *bhj_rendezvous_open_runs(BhjRendezvous *rendezvous, int partition);
 extern void bhj_report_add(BhjBroadcastReport *total, const BhjBroadcastReport *report);
 

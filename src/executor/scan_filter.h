@@ -9,7 +9,7 @@
 
 typedef struct BhjScanFilter
 {
-	BhjExpr *qual; /* either this */
+	BhjExpr *qual;		/* either this */
 	BhjKeyFilter *keys; /* or these */
 	const int *key_columns;
 	BhjVector *key_vectors;

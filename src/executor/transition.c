@@ -10,6 +10,7 @@
 #include "access/htup_details.h"
 #include "catalog/pg_aggregate.h"
 #include "catalog/pg_proc.h"
+#include "executor/execExpr.h"
 #include "executor/executor.h"
 #include "executor/nodeAgg.h"
 #include "miscadmin.h"
@@ -40,7 +41,7 @@ struct BhjTransition
 static void
 load_initial_value(AggStatePerTrans info, HeapTuple aggregate)
 {
-	Datum text =
+	Datum literal =
 		SysCacheGetAttr(AGGFNOID, aggregate, Anum_pg_aggregate_agginitval, &info->initValueIsNull);
 	Oid input;
 	Oid parameter;
@@ -48,7 +49,7 @@ load_initial_value(AggStatePerTrans info, HeapTuple aggregate)
 	if (info->initValueIsNull)
 		return;
 	getTypeInputInfo(info->aggtranstype, &input, &parameter);
-	info->initValue = OidInputFunctionCall(input, TextDatumGetCString(text), parameter, -1);
+	info->initValue = OidInputFunctionCall(input, TextDatumGetCString(literal), parameter, -1);
 }
 
 static Oid

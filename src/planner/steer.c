@@ -23,6 +23,7 @@
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 
+#include "planner/join.h"
 #include "planner/steer.h"
 #include "settings.h"
 
@@ -299,7 +300,7 @@ path_size(const Path *path)
 			return sizeof(HashPath);
 		default:
 			Assert(bhj_is_join_path(path));
-			return sizeof(CustomPath);
+			return sizeof(BhjJoinPath);
 	}
 }
 

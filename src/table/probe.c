@@ -88,15 +88,17 @@ load_keys(void *arg, int key, const uint32 *numbers, BhjSelection selection, Bhj
 {
 	const BhjTable *table = ((BhjProbe *) arg)->table;
 	const uint32 *starts = table->starts;
-	uint32 rows[BHJ_BATCH_ROWS];
 
-	if (starts != NULL)
+	if (starts == NULL)
+		space = bhj_column_read(&table->columns[key], numbers, selection, space);
+	else
 	{
+		uint32 rows[BHJ_BATCH_ROWS] = {0};
+
 		bhj_foreach_row(row, selection)
 			rows[row] = starts[numbers[row]];
-		numbers = rows;
+		space = bhj_column_read(&table->columns[key], rows, selection, space);
 	}
-	space = bhj_column_read(&table->columns[key], numbers, selection, space);
 
 	/* Comparing strings branches too much for its cache misses to overlap. */
 	if (table->columns[key].heap != NULL)

@@ -1,0 +1,289 @@
+/*
+ * cost.c
+ *	  What bhj's nodes cost, in core's units.
+ *
+ * Work on batches is priced as a share of core's own settings, in the proportion that it takes in
+ * time: on the machines measured, cpu_tuple_cost stands for about 50 ns and cpu_operator_cost for
+ * about 12 ns.  Pages keep their full price.  So a scan never looks cheaper than its I/O, and an
+ * index nested loop that reads much less of a table keeps its place.
+ *
+ * A path's cost includes giving rows to a stock parent; a bhj parent takes that off again.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "optimizer/cost.h"
+#include "optimizer/optimizer.h"
+#include "utils/selfuncs.h"
+#include "utils/spccache.h"
+
+#include "executor/accumulator.h"
+#include "planner/cost.h"
+
+/* For each row, in cpu_tuple_cost. */
+#define SCAN_ROW 0.15
+#define ADAPT_ROW 0.3
+#define EMIT_ROW 0.3
+#define SPILL_ROW 0.6
+#define APPEND_ROW 0.5 /* core's, which batches save */
+#define EMIT_GROUP 1.0
+#define SERIALIZE_STATE 10.0 /* and for Finalize to read it back */
+
+/* Once, in cpu_tuple_cost. */
+#define START_NODE 500.0
+#define START_SEGMENT 2000.0
+
+/* For each row, in cpu_operator_cost. */
+#define PROBE_POSITION 0.1
+#define PROBE_HASH 0.4
+#define PROBE_OTHER_KEY 2.0
+#define MATCH_COLUMN 0.1
+#define COLLECT_COLUMN 0.4
+#define INDEX_POSITION 0.3
+#define INDEX_HASH 1.5
+#define FIND_GROUP 0.3
+#define ACCUMULATE 0.15
+
+/* A typed loop's share of an operator's cost.  A dearer expression is taken to call functions. */
+#define TYPED_SHARE 0.25
+#define MOST_TYPED_OPERATORS 12
+
+/* The share of a page's cost that is CPU time, and so is divided among workers. */
+#define PAGE_CPU_SHARE 0.25
+
+/* Beyond this a lookup misses the nearer caches, and costs this many times as much. */
+#define CACHE_BYTES (1024.0 * 1024)
+#define CACHE_MISS_FACTOR 2.0
+
+/* For a group of a partial aggregation: its slot, each key, each state. */
+#define GROUP_BYTES 20
+#define GROUP_KEY_BYTES 16
+#define GROUP_STATE_BYTES 40
+
+/* As core's get_parallel_divisor, which is static. */
+static double
+parallel_divisor(int workers)
+{
+	if (workers == 0)
+		return 1;
+	return workers + (parallel_leader_participation ? Max(1 - 0.3 * workers, 0) : 0);
+}
+
+static Cost
+vectorized(Cost per_row)
+{
+	return per_row - (1 - TYPED_SHARE) * Min(per_row, MOST_TYPED_OPERATORS * cpu_operator_cost);
+}
+
+static Cost
+vectorized_cost(PlannerInfo *root, List *exprs)
+{
+	QualCost cost;
+
+	cost_qual_eval(&cost, exprs, root);
+	return vectorized(cost.per_tuple);
+}
+
+static Cost
+scan_saving(const Path *path)
+{
+	const RelOptInfo *rel = path->parent;
+	double divisor = parallel_divisor(path->parallel_workers);
+	Cost quals = rel->baserestrictcost.per_tuple;
+	Cost page_cost;
+
+	get_tablespace_page_costs(rel->reltablespace, NULL, &page_cost);
+	return rel->tuples / divisor * ((1 - SCAN_ROW) * cpu_tuple_cost + quals - vectorized(quals)) +
+		   rel->pages * page_cost * PAGE_CPU_SHARE * (1 - 1 / divisor);
+}
+
+/* What taking batches from a path saves, or if it gives only rows, costs. */
+static Cost
+input_saving(PlannerInfo *root, const Path *path)
+{
+	if (path->pathtype == T_SeqScan && bhj_is_heap_scan(root, path->parent->relid))
+		return scan_saving(path);
+	if (bhj_is_join_path(path))
+		return path->rows * (EMIT_ROW * cpu_tuple_cost + path->pathtarget->cost.per_tuple -
+							 vectorized(path->pathtarget->cost.per_tuple));
+	if (IsA(path, ProjectionPath) && bhj_is_join_path(((const ProjectionPath *) path)->subpath))
+		return input_saving(root, ((const ProjectionPath *) path)->subpath);
+	return -path->rows * ADAPT_ROW * cpu_tuple_cost;
+}
+
+/* The cost of a path's rows as batches. */
+Cost
+bhj_input_cost(PlannerInfo *root, const Path *path)
+{
+	Cost own = path->rows * APPEND_ROW * cpu_tuple_cost;
+	Cost before = 0;
+	Cost after = 0;
+	ListCell *cell;
+
+	if (!IsA(path, AppendPath))
+		return Max(path->total_cost - input_saving(root, path), path->startup_cost);
+
+	foreach(cell, ((const AppendPath *) path)->subpaths)
+	{
+		const Path *child = lfirst(cell);
+		Cost saving = input_saving(root, child);
+
+		before += child->total_cost;
+		after += child->total_cost - saving +
+				 (saving < 0 ? child->rows * APPEND_ROW * cpu_tuple_cost : 0);
+	}
+
+	/* How a Parallel Append spreads its children over workers stays as core has it. */
+	return before > 0 ? Max((path->total_cost - own) * after / before, path->startup_cost) : 0;
+}
+
+/* Returns NULL if every path needs parameters, or is unsafe where that matters. */
+Path *
+bhj_cheapest_input(PlannerInfo *root, List *paths, bool parallel_safe, Cost *cost)
+{
+	Path *best = NULL;
+	ListCell *cell;
+
+	foreach(cell, paths)
+	{
+		Path *path = lfirst(cell);
+		Cost path_cost;
+
+		if (path->param_info != NULL || (parallel_safe && !path->parallel_safe) ||
+			(best != NULL && bhj_disabled_nodes(path) > bhj_disabled_nodes(best)))
+			continue;
+		path_cost = bhj_input_cost(root, path);
+		if (best == NULL || path_cost < *cost ||
+			bhj_disabled_nodes(path) < bhj_disabled_nodes(best))
+		{
+			best = path;
+			*cost = path_cost;
+		}
+	}
+	return best;
+}
+
+/* A bound that needs no look at clauses or statistics. */
+Cost
+bhj_least_join_cost(const Path *probe, Cost probe_cost, Cost build_cost)
+{
+	return probe_cost + build_cost + START_NODE * cpu_tuple_cost +
+		   probe->rows * PROBE_POSITION * cpu_operator_cost;
+}
+
+static Cost
+key_cost(PlannerInfo *root, const BhjJoin *join, bool build)
+{
+	Cost cost = 0;
+	ListCell *cell;
+
+	foreach(cell, join->hash_clauses)
+	{
+		OpExpr *clause = lfirst(cell);
+		Expr *key = list_nth(clause->args, build ? 1 : 0);
+		double operators = join->estimate.layout != BHJ_LAYOUT_HASH ? PROBE_POSITION :
+						   bhj_key_kind(clause->opno, clause->inputcollid) == BHJ_KEY_OTHER ?
+																	  PROBE_OTHER_KEY :
+																	  PROBE_HASH;
+
+		cost += operators * cpu_operator_cost;
+		if (!IsA(key, Var))
+			cost += vectorized_cost(root, list_make1(key));
+	}
+	return cost;
+}
+
+/* Until the table is there.  One process merges the rows of a partial child, and indexes them. */
+Cost
+bhj_build_cost(const BhjJoin *join, const Path *child, Cost child_cost)
+{
+	double rows = join->build.path->rows;
+	int ncolumns = list_length(join->hash_clauses) + list_length(join->build.columns);
+	Cost collect = ncolumns * COLLECT_COLUMN * cpu_operator_cost;
+	double index = join->estimate.layout == BHJ_LAYOUT_HASH ? INDEX_HASH : INDEX_POSITION;
+	Cost cost = child_cost + rows * (collect + index * cpu_operator_cost) +
+				child->rows * key_cost(join->build.root, join, true);
+
+	if (child->parallel_workers > 0)
+		cost += child->rows * collect + START_SEGMENT * cpu_tuple_cost;
+	return cost;
+}
+
+/* The pairs that have equal keys, which the join filter then sees. */
+static double
+candidate_pairs(const BhjJoin *join, const Path *probe, double output_rows)
+{
+	double rows_per_key = join->estimate.rows / Max(join->estimate.keys, 1);
+	double passed = 1;
+	ListCell *cell;
+
+	if (join->type == JOIN_SEMI || join->type == JOIN_ANTI)
+		return probe->rows * (join->join_filter == NIL ? 1 : (1 + rows_per_key) / 2);
+
+	foreach(cell, join->join_filter)
+		passed *= clause_selectivity(join->build.root, lfirst(cell), 0, JOIN_INNER, NULL);
+	return Max(output_rows, Min(output_rows / Max(passed, 1e-10), probe->rows * rows_per_key));
+}
+
+void
+bhj_cost_join(PlannerInfo *root, BhjJoinPath *join_path, Cost probe_cost, bool partitioned)
+{
+	Path *path = &join_path->path.path;
+	const BhjJoin *join = join_path->join;
+	const Path *probe = linitial(join_path->path.custom_paths);
+	const Path *build = lsecond(join_path->path.custom_paths);
+	double miss_factor = join->estimate.bytes > CACHE_BYTES ? CACHE_MISS_FACTOR : 1;
+	Cost per_pair =
+		(1 + list_length(join->build.columns)) * MATCH_COLUMN * cpu_operator_cost * miss_factor +
+		vectorized_cost(root, join->join_filter) + vectorized_cost(root, join->output_filter);
+	Cost setup = join_path->build_cost + path->pathtarget->cost.startup +
+				 (START_NODE + (path->parallel_aware ? START_SEGMENT : 0)) * cpu_tuple_cost;
+
+	if (partitioned)
+		setup += (probe->rows + join->build.path->rows * 2) * SPILL_ROW * cpu_tuple_cost;
+
+	path->rows = clamp_row_est(path->parent->rows / parallel_divisor(path->parallel_workers));
+	path->startup_cost = setup + probe->startup_cost;
+	path->total_cost = setup + probe_cost +
+					   probe->rows * key_cost(root, join, false) * miss_factor +
+					   candidate_pairs(join, probe, path->rows) * per_pair +
+					   path->rows * (EMIT_ROW * cpu_tuple_cost + path->pathtarget->cost.per_tuple);
+	bhj_set_disabled_nodes(path, bhj_disabled_nodes(probe) + bhj_disabled_nodes(build));
+}
+
+/* With more groups than fit, only the rows of those that are in memory get merged. */
+static double
+partial_groups(PlannerInfo *root, const Path *input, List *keys, int naggregates)
+{
+	double groups = keys != NIL ? estimate_num_groups(root, keys, input->rows, NULL, NULL) : 1;
+	double room =
+		(double) get_hash_memory_limit() /
+		(GROUP_BYTES + list_length(keys) * GROUP_KEY_BYTES + naggregates * GROUP_STATE_BYTES);
+
+	return groups <= room ? groups : Max(groups, input->rows * (1 - room / groups / 2));
+}
+
+void
+bhj_cost_aggregate(PlannerInfo *root, Path *path, const Path *input, List *keys, List *aggrefs)
+{
+	Cost per_row = list_length(keys) * FIND_GROUP * cpu_operator_cost;
+	Cost per_group = EMIT_GROUP * cpu_tuple_cost;
+	ListCell *cell;
+
+	foreach(cell, aggrefs)
+	{
+		Aggref *aggref = lfirst(cell);
+
+		per_row += (bhj_aggregate_has_loop(aggref) ? ACCUMULATE : 1) * cpu_operator_cost +
+				   vectorized_cost(root, list_make2(aggref->args, aggref->aggfilter));
+		if (aggref->aggtranstype == INTERNALOID)
+			per_group += SERIALIZE_STATE * cpu_tuple_cost;
+	}
+
+	path->rows = partial_groups(root, input, keys, list_length(aggrefs));
+	path->startup_cost =
+		START_NODE * cpu_tuple_cost + bhj_input_cost(root, input) + input->rows * per_row;
+	path->total_cost = path->startup_cost + path->rows * per_group;
+	bhj_set_disabled_nodes(path, bhj_disabled_nodes(input));
+}

@@ -1,0 +1,56 @@
+/*
+ * join.h
+ *	  What the planner knows of one broadcast hash join, from its path to its plan.
+ */
+#ifndef BHJ_JOIN_H
+#define BHJ_JOIN_H
+
+#include "executor/plan.h"
+#include "planner/estimate.h"
+#include "planner/planner.h"
+
+/* The part that a pair of relations' serial and parallel paths have in common. */
+typedef struct BhjJoin
+{
+	JoinType type;
+	bool null_aware;
+	bool hinted;
+	List *hash_clauses; /* OpExprs, the probe key on the left */
+	List *join_filter;	/* RestrictInfos */
+	List *output_filter;
+	List *inputs; /* the Vars and PlaceHolderVars that the filters and the output need */
+	BhjBuildSide build;
+	BhjEstimate estimate;
+} BhjJoin;
+
+typedef struct BhjJoinPath
+{
+	CustomPath path; /* custom_paths is the probe side, then the build side */
+	const BhjJoin *join;
+	BhjCollectors collectors;
+	Cost build_cost; /* with the child's */
+} BhjJoinPath;
+
+/* join_clauses.c */
+extern const char *bhj_classify_clauses(BhjJoin *join, const BhjJoinRequest *request);
+extern const char *bhj_find_inputs(BhjJoin *join, const BhjJoinRequest *request);
+extern List *bhj_order_quals(PlannerInfo *root, List *restrictinfos);
+extern Expr *bhj_find_input(List *inputs, const Expr *column);
+extern Node *bhj_match_inputs(Node *expr, List *inputs);
+
+/* join_plan.c */
+extern Plan *bhj_plan_join(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
+						   List *clauses, List *children);
+
+/* scan_plan.c */
+extern bool bhj_is_heap_scan(PlannerInfo *root, Index relid);
+extern Plan *bhj_plan_batch_input(PlannerInfo *root, Plan *plan, const Path *path);
+
+/* finish.c */
+extern List *bhj_plan_children(const Plan *plan);
+
+/* effects.c */
+extern bool bhj_is_volatile(PlannerInfo *root, Node *expr);
+extern bool bhj_plan_cannot_fail(const Plan *plan);
+
+#endif

@@ -1,0 +1,83 @@
+/*
+ * scan_plan.c
+ *	  Turns the sequential scans that feed a bhj node into BatchScans.
+ *
+ * They are replaced in the finished plan, in place, so an Append keeps its partition pruning and
+ * its order, and a scan that feeds anything else stays core's.
+ */
+#include "postgres.h"
+
+#include "access/sysattr.h"
+#include "access/table.h"
+#include "access/tableam.h"
+#include "optimizer/clauses.h"
+#include "optimizer/optimizer.h"
+#include "parser/parsetree.h"
+#include "utils/rel.h"
+
+#include "planner/cost.h"
+
+bool
+bhj_is_heap_scan(PlannerInfo *root, Index relid)
+{
+	Relation relation = table_open(planner_rt_fetch(relid, root)->relid, NoLock);
+	bool is_heap = relation->rd_tableam == GetHeapamTableAmRoutine();
+
+	table_close(relation, NoLock);
+	return is_heap;
+}
+
+static bool
+can_scan_batches(PlannerInfo *root, const Scan *scan)
+{
+	Node *exprs = (Node *) list_make2(scan->plan.targetlist, scan->plan.qual);
+	Bitmapset *attributes = NULL;
+	int first;
+
+	/* System columns and whole rows need the tuple in a slot. */
+	pull_varattnos(exprs, scan->scanrelid, &attributes);
+	first = bms_next_member(attributes, -1);
+	if (first >= 0 && first + FirstLowInvalidHeapAttributeNumber <= 0)
+		return false;
+
+	/* Key filters and lazy columns would change how often these run. */
+	return !bhj_is_volatile(root, exprs) && !contain_subplans((Node *) scan->plan.targetlist) &&
+		   bhj_is_heap_scan(root, scan->scanrelid);
+}
+
+static Plan *
+convert(PlannerInfo *root, Plan *plan, double cost_ratio)
+{
+	CustomScan *scan;
+
+	if (bhj_is_node(plan, &bhj_join_methods))
+		plan->total_cost = Max(plan->total_cost * cost_ratio, plan->startup_cost);
+	if (!IsA(plan, SeqScan) || !can_scan_batches(root, (Scan *) plan))
+		return plan;
+
+	scan = makeNode(CustomScan);
+	scan->scan = *(Scan *) plan;
+	NodeSetTag(scan, T_CustomScan);
+	scan->methods = &bhj_scan_methods;
+	scan->custom_relids = bms_make_singleton((int) scan->scan.scanrelid);
+	scan->custom_exprs = plan->qual;
+	scan->scan.plan.qual = NIL;
+	scan->scan.plan.total_cost = Max(plan->total_cost * cost_ratio, plan->startup_cost);
+	return &scan->scan.plan;
+}
+
+/* Prepares the plan of a path to feed a bhj node, with the costs that it has there. */
+Plan *
+bhj_plan_batch_input(PlannerInfo *root, Plan *plan, const Path *path)
+{
+	double ratio = Min(bhj_input_cost(root, path) / Max(path->total_cost, 1e-10), 1);
+	ListCell *cell;
+
+	if (!IsA(plan, Append))
+		return convert(root, plan, ratio);
+
+	foreach(cell, ((Append *) plan)->appendplans)
+		lfirst(cell) = convert(root, lfirst(cell), ratio);
+	plan->total_cost = Max(plan->total_cost * ratio, plan->startup_cost);
+	return plan;
+}

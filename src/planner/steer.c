@@ -479,22 +479,26 @@ try_unhinted(BhjSteering *steering, Level *level, const BhjJoinRequest *request,
 	RelOptInfo *joinrel = request->joinrel;
 	Rank rank = inherited_rank(level, request);
 	Rank forced = {rank.weight | RANK_FORCED, rank.hints};
-	PathLists offer = {NIL, NIL};
+	RankedRel *ranked;
 
-	if (is_outranked(level, joinrel, forced.weight))
+	if (bhj_force && !forbidden && !is_outranked(level, joinrel, forced.weight))
+		keep_paths(level, joinrel, forced, broadcast_paths(steering, request, BHJ_FORCED, NULL));
+	if (is_outranked(level, joinrel, rank.weight))
 		return;
 
-	if (!forbidden)
-		offer = broadcast_paths(steering, request, bhj_force ? BHJ_FORCED : BHJ_BY_COST, NULL);
-
-	if (bhj_force && offer.serial != NIL)
-		keep_paths(level, joinrel, forced, offer);
-	else if (rank.weight == 0)
-		add_paths(joinrel, offer);
-	else if (!is_outranked(level, joinrel, rank.weight))
-	{
+	if (rank.weight > 0)
 		keep_paths(level, joinrel, rank, core_paths(steering, request, ANY_METHOD));
-		keep_paths(level, joinrel, rank, offer);
+	if (bhj_force || forbidden)
+		return;
+
+	ranked = find_ranked(level, joinrel);
+	if (ranked == NULL)
+		add_paths(joinrel, broadcast_paths(steering, request, BHJ_BY_COST, NULL));
+	else
+	{
+		/* The relation's paths are the ones to beat, so they must not include outranked ones. */
+		swap_paths(joinrel, ranked->paths);
+		keep_paths(level, joinrel, rank, broadcast_paths(steering, request, BHJ_BY_COST, NULL));
 	}
 }
 

@@ -59,3 +59,21 @@ class Citus(unittest.TestCase):
         self.assertEqual(
             [f for node in (self.coordinator, *self.workers) for f in node.faults()], []
         )
+
+    def test_coordinator_is_left_alone(self):
+        query = "SELECT /*+ MERGE(absent) */ count(*) FROM fact WHERE k NOT IN (SELECT k FROM dim)"
+        with self.coordinator.connect() as conn:
+            stock = bhjtest.rows_of(conn, query, False)
+            conn.set({"bhj.force": "on"})
+            result = conn.execute(query)
+            self.assertEqual((result.rows, result.notices), (stock, []))
+            conn.execute("CREATE TEMP TABLE own AS SELECT generate_series(1, 100) AS k")
+            bhjtest.same_as_stock(conn, "SELECT * FROM own a JOIN own b USING (k)")
+
+    def test_hints_reach_shards(self):
+        with self.coordinator.connect() as conn:
+            conn.execute("BEGIN")
+            conn.execute("SET LOCAL bhj.hints = 'MERGE(dim, absent)'")
+            result = conn.execute("EXPLAIN SELECT count(*) FROM fact f JOIN dim d USING (k)")
+            self.assertIn("Merge Join", str(result.rows))
+            self.assertEqual(result.notices, [])

@@ -75,3 +75,20 @@ BEGIN
     END IF;
     RETURN true;
 END $$;
+
+-- The planned joins, sorted: the method, and for a broadcast the aliases on its build side.
+CREATE FUNCTION plan_joins(query text) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    plan jsonb;
+BEGIN
+    EXECUTE 'EXPLAIN (FORMAT JSON) ' || query INTO plan;
+    RETURN (SELECT string_agg(label, ', ' ORDER BY label COLLATE "C") FROM (
+        SELECT n #>> '{}' FROM jsonb_path_query(
+            plan, 'strict $.**."Node Type" ? (@ like_regex " Join$|^Nested Loop$")') n
+        UNION ALL
+        SELECT format('broadcast(%s)', (
+            SELECT string_agg(a #>> '{}', ' ' ORDER BY a #>> '{}' COLLATE "C")
+            FROM jsonb_path_query(n, 'strict $.**."Alias"') a))
+        FROM jsonb_path_query(
+            plan, 'strict $.** ? (@."Custom Plan Provider" == "BroadcastExchange")') n) j (label));
+END $$;

@@ -154,6 +154,7 @@ start(JoinNode *join)
 									bhj_needs_match(matcher->type) && !exchange->saw_row)
 		return NULL;
 	matcher->nulls_match = join->options->null_aware && exchange->saw_row;
+	matcher->skips_keys = join->options->null_aware && !exchange->saw_row;
 
 	if (join->table != NULL)
 	{

@@ -181,6 +181,12 @@ look_up(BhjMatcher *matcher, BhjBatch *input)
 		return;
 	}
 
+	if (matcher->skips_keys)
+	{
+		matcher->found = (BhjSelection){matcher->found_rows, 0};
+		return;
+	}
+
 	bhj_exprs_eval(matcher->keys, input, matcher->key_vectors);
 	if (matcher->nulls_match)
 		input->selection =

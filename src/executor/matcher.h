@@ -27,6 +27,7 @@ typedef struct BhjMatcher
 	int *table_columns; /* by build column; -1 for one that is not read */
 
 	bool nulls_match; /* NOT IN: a null key might equal any that the build side has */
+	bool skips_keys;  /* NOT IN an empty set: core does not compute the key, which might fail */
 	bool in_chunks;	  /* the table has part of the keys' rows; matched is kept between chunks */
 	bool last_chunk;
 	bool matched[BHJ_BATCH_ROWS];

@@ -40,8 +40,8 @@ SELECT f.id FROM fact f LEFT JOIN dim d ON d.a = f.a WHERE d.b NOT IN (SELECT a 
 -- query
 SELECT g, (SELECT count(*) FROM fact WHERE a NOT IN (SELECT nullif(a, g) FROM dim WHERE b < g))
 FROM generate_series(0, 4) g;
--- query: optional (stock does not compute the key when the subquery is empty)
-SELECT id FROM fact WHERE 1 / b NOT IN (SELECT a FROM dim WHERE b > 9);
+-- query
+SELECT id FROM fact WHERE 1 / b NOT IN (SELECT a FROM dim WHERE b > 9);  -- the key is never computed
 -- query: optional (stock does not run the subquery when no row asks for it)
 SELECT id FROM fact WHERE b > 9 AND a NOT IN (SELECT 1 / b FROM dim);
 -- query: declined (NOT IN guards a division in the scan)

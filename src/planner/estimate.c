@@ -7,16 +7,14 @@
  */
 #include "postgres.h"
 
-#include "executor/nodeHash.h"
 #include "lib/stringinfo.h"
-#include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "utils/memutils.h"
 #include "utils/selfuncs.h"
 
+#include "executor/plan.h"
 #include "planner/estimate_internal.h"
-#include "settings.h"
 
 /* How near the rows must be to the combinations of their keys to be taken for one of each. */
 #define GRID_TOLERANCE 0.02
@@ -216,8 +214,7 @@ static BhjLayout
 choose_layout(const BhjBuildSide *side, const BhjProfile *keys, double rows, double nkeys,
 			  double *positions)
 {
-	Size limit = Min(Max(bhj_kb_to_bytes(bhj_broadcast_threshold), get_hash_memory_limit()),
-					 bhj_kb_to_bytes(bhj_max_broadcast_size));
+	Size limit = bhj_runtime_limit(false, 1);
 	bool dense = true;
 	ListCell *cell;
 
@@ -306,9 +303,6 @@ bhj_estimate_broadcast(const BhjBuildSide *side)
 	estimate.keys = Min(count_keys(side, keys, sizes.input_rows), sizes.input_rows);
 	if (estimate.keys > sizes.input_rows - 0.5)
 		estimate.keys = sizes.input_rows;
-	if (IsA(side->path, UniquePath) &&
-		list_length(((UniquePath *) side->path)->uniq_exprs) <= ncolumns)
-		sizes.input_rows = estimate.keys;
 	sizes.rows = side->distinct ? estimate.keys : sizes.input_rows;
 	estimate.layout = choose_layout(side, keys, sizes.input_rows, estimate.keys, &positions);
 
@@ -317,6 +311,8 @@ bhj_estimate_broadcast(const BhjBuildSide *side)
 				   estimate.layout == BHJ_LAYOUT_HASH || is_output(side, key_of(lfirst(cell))));
 	foreach(cell, side->columns)
 	{
+		Var *var = lfirst(cell);
+		double before = sizes.table;
 		BhjProfile profile;
 
 		if (is_key(side, lfirst(cell)))
@@ -325,6 +321,12 @@ bhj_estimate_broadcast(const BhjBuildSide *side)
 		add_column(&sizes, &profile, true);
 		estimate.grounds |= profile.grounds;
 		ncolumns++;
+		if (IsA(var, Var) && sizes.table - before > estimate.widest_bytes)
+		{
+			estimate.widest_relid = var->varno;
+			estimate.widest_column = var->varattno;
+			estimate.widest_bytes = sizes.table - before;
+		}
 	}
 	pfree(keys);
 

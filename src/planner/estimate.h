@@ -45,6 +45,11 @@ typedef struct BhjEstimate
 	BhjLayout layout;
 	double bytes;		 /* of the finished table */
 	double limit_needed; /* the least run-time limit under which it can be collected and built */
+
+	/* The largest column that is no key; the relid is 0 if there is none. */
+	Index widest_relid;
+	AttrNumber widest_column;
+	double widest_bytes;
 } BhjEstimate;
 
 extern BhjEstimate bhj_estimate_broadcast(const BhjBuildSide *side);

@@ -95,8 +95,11 @@ bhj_filter_is_opaque(PlannerInfo *root, Node *clause, Index relid, bool remote)
 		case T_NullTest:
 			return operand_is_opaque(root, (Node *) ((NullTest *) clause)->arg, remote);
 		case T_BooleanTest:
-			return bhj_filter_is_opaque(root, (Node *) ((BooleanTest *) clause)->arg, relid,
-										remote);
+			clause = (Node *) ((BooleanTest *) clause)->arg;
+			return operand_is_opaque(root, clause, remote) &&
+				   bhj_filter_is_opaque(root, clause, relid, remote);
+		case T_FuncExpr:
+			return true;
 		case T_OpExpr:
 		case T_DistinctExpr:
 			return comparison_is_opaque(root, ((OpExpr *) clause)->opno, ((OpExpr *) clause)->args,

@@ -22,6 +22,15 @@ AS 'MODULE_PATHNAME', 'bhj_stats_reset' LANGUAGE C VOLATILE PARALLEL SAFE;
 COMMENT ON FUNCTION bhj.stats_reset() IS 'set the counts of all databases in bhj.stats to zero';
 REVOKE ALL ON FUNCTION bhj.stats_reset() FROM PUBLIC;
 
+-- Advice
+
+CREATE FUNCTION bhj.advise(query text,
+    OUT relation text, OUT disk_bytes bigint, OUT estimated_bytes bigint, OUT basis text,
+    OUT broadcast boolean, OUT reason text, OUT advice text) RETURNS SETOF record
+AS 'MODULE_PATHNAME', 'bhj_advise' LANGUAGE C STRICT VOLATILE ROWS 10;
+COMMENT ON FUNCTION bhj.advise(text) IS
+    'plan a query, and say of each side of its joins whether it is broadcast, why, and what to do';
+
 -- Preloading
 
 CREATE FUNCTION bhj.preload(enable boolean DEFAULT true) RETURNS void

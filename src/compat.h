@@ -45,9 +45,11 @@ bhj_find_setting(const char *name)
 #if PG_VERSION_NUM >= 160000
 #define bhj_function_aclcheck(function, user)                                                      \
 	object_aclcheck(ProcedureRelationId, function, user, ACL_EXECUTE)
+#define bhj_check_privileges(stmt) ExecCheckPermissions((stmt)->rtable, (stmt)->permInfos, true)
 #define BHJ_TUPLES_RETURNED counts.tuples_returned
 #else
 #define bhj_function_aclcheck(function, user) pg_proc_aclcheck(function, user, ACL_EXECUTE)
+#define bhj_check_privileges(stmt) ExecCheckRTPerms((stmt)->rtable, true)
 #define BHJ_TUPLES_RETURNED t_counts.t_tuples_returned
 #endif
 

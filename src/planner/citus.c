@@ -106,6 +106,34 @@ bhj_is_left_to_citus(Query *query)
 	return OidIsValid(catalog_id) && names_citus_table((Node *) query, &catalog_id);
 }
 
+static bool
+collect_tables(Node *node, List **tables)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, collect_tables, tables,
+								 QTW_EXAMINE_RTES_BEFORE | QTW_IGNORE_JOINALIASES);
+	if (!IsA(node, RangeTblEntry))
+		return expression_tree_walker(node, collect_tables, tables);
+
+	if (((RangeTblEntry *) node)->rtekind == RTE_RELATION &&
+		is_citus_table(citus_catalog(), ((RangeTblEntry *) node)->relid))
+		*tables = list_append_unique_oid(*tables, ((RangeTblEntry *) node)->relid);
+	return false;
+}
+
+/* The OIDs of the Citus tables that such a statement names. */
+List *
+bhj_citus_tables(Query *query)
+{
+	List *tables = NIL;
+
+	if (OidIsValid(citus_catalog()))
+		collect_tables((Node *) query, &tables);
+	return tables;
+}
+
 /* Did another Citus node open this connection? */
 bool
 bhj_is_citus_connection(void)

@@ -9,6 +9,7 @@
 
 #include "optimizer/paths.h"
 #include "optimizer/planner.h"
+#include "tcop/tcopprot.h"
 #include "tcop/utility.h"
 
 #include "planner/citus.h"
@@ -37,9 +38,17 @@ typedef struct Planning
 	BhjSteering steering;
 	bool has_not_in;	/* it has a NOT IN that could be a join */
 	bool not_in_guards; /* ... but some NOT IN has to stay where it is */
+	BhjSurvey *survey;	/* for bhj.advise(), or NULL */
 	PlannedStmt *plan;
 	int null_aware_joins;
 } Planning;
+
+/* The statement that bhj.advise() is having planned, known by the address of its text. */
+typedef struct SurveyedCall
+{
+	const char *query_string;
+	BhjSurvey *survey; /* of the planning that was chosen */
+} SurveyedCall;
 
 static planner_hook_type previous_planner;
 static set_join_pathlist_hook_type previous_join_pathlist;
@@ -48,6 +57,8 @@ static ProcessUtility_hook_type previous_utility;
 
 /* The innermost planning in progress; NULL if there is none, or bhj leaves it alone. */
 static Planning *current_planning;
+
+static SurveyedCall *surveyed_call;
 
 /* The innermost utility statement in progress. */
 static BhjUtilityCall current_utility;
@@ -76,11 +87,18 @@ call_planner(Planning *planning, Query *parse, const PlannerCall *call)
 	return plan;
 }
 
+static bool
+is_surveyed(const PlannerCall *call)
+{
+	return surveyed_call != NULL && surveyed_call->query_string == call->query_string;
+}
+
 static void
 plan_with_bhj(Planning *planning, Query *parse, const PlannerCall *call, List *comments)
 {
 	planning->steering.context = CurrentMemoryContext;
 	planning->steering.hints = bhj_resolve_hints(parse, comments);
+	planning->survey = is_surveyed(call) ? bhj_survey_create() : NULL;
 	planning->plan = call_planner(planning, parse, call);
 	if (planning->steering.offered)
 		planning->null_aware_joins = bhj_finish_plan(planning->plan);
@@ -138,16 +156,16 @@ bhj_planner(Query *parse, const char *query_string, int cursor_options, ParamLis
 	List *comments;
 	Query *copy;
 
-	if (!bhj_enable)
+	if (!bhj_enable && !is_surveyed(&call))
 		return call_planner(NULL, parse, &call);
 
-	comments = bhj_find_hint_comments(parse, query_string, &current_utility);
+	comments = bhj_enable ? bhj_find_hint_comments(parse, query_string, &current_utility) : NIL;
 	if ((comments == NIL && !may_have_join(parse)) || !bhj_is_installed() ||
 		bhj_is_left_to_citus(parse))
 		return call_planner(NULL, parse, &call);
 
 	/* The planner scribbles on its input. */
-	plain.has_not_in = bhj_has_not_in(parse);
+	plain.has_not_in = bhj_enable && bhj_has_not_in(parse);
 	copy = plain.has_not_in ? copyObject(parse) : NULL;
 
 	plan_with_bhj(&plain, parse, &call, comments);
@@ -156,7 +174,39 @@ bhj_planner(Query *parse, const char *query_string, int cursor_options, ParamLis
 
 	if (chosen->steering.hints != NULL)
 		bhj_report_hints(chosen->steering.hints, query_string, &current_utility);
+	if (chosen->survey != NULL)
+		surveyed_call->survey = chosen->survey;
 	return chosen->plan;
+}
+
+/* Plans a statement as any other, and lists the BhjCandidates of its joins, even if bhj is off. */
+PlannedStmt *
+bhj_plan_surveyed(Query *parse, const char *query_string, List **candidates)
+{
+	SurveyedCall *outer = surveyed_call;
+	SurveyedCall call = {query_string};
+	PlannedStmt *plan;
+
+	surveyed_call = &call;
+	PG_TRY();
+	{
+		plan = pg_plan_query(parse, query_string, CURSOR_OPT_PARALLEL_OK, NULL);
+	}
+	PG_FINALLY();
+	{
+		surveyed_call = outer;
+	}
+	PG_END_TRY();
+
+	*candidates = call.survey != NULL ? bhj_survey_finish(call.survey) : NIL;
+	return plan;
+}
+
+/* NULL unless the statement being planned is bhj.advise()'s. */
+BhjSurvey *
+bhj_current_survey(void)
+{
+	return current_planning != NULL ? current_planning->survey : NULL;
 }
 
 static void
@@ -168,7 +218,9 @@ bhj_join_pathlist(PlannerInfo *root, RelOptInfo *joinrel, RelOptInfo *outerrel,
 	if (previous_join_pathlist)
 		previous_join_pathlist(root, joinrel, outerrel, innerrel, jointype, extra);
 
-	if (current_planning != NULL)
+	if (bhj_current_survey() != NULL)
+		bhj_survey_pairing(current_planning->survey, &current_planning->steering, &request);
+	if (current_planning != NULL && bhj_enable)
 		bhj_steer_join(&current_planning->steering, &request);
 }
 
@@ -190,6 +242,8 @@ bhj_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input_re
 	{
 		if (planning->steering.hints != NULL)
 			bhj_note_followed_hints(&planning->steering, root);
+		if (planning->survey != NULL)
+			bhj_survey_level(planning->survey, planning->steering.hints, root);
 		if (planning->has_not_in && bhj_not_in_is_guard(root))
 			planning->not_in_guards = true;
 	}

@@ -5,6 +5,10 @@
 #ifndef BHJ_HOOKS_H
 #define BHJ_HOOKS_H
 
+#include "planner/survey.h"
+
 extern void bhj_install_planner_hooks(void);
+extern PlannedStmt *bhj_plan_surveyed(Query *parse, const char *query_string, List **candidates);
+extern BhjSurvey *bhj_current_survey(void);
 
 #endif

@@ -31,6 +31,9 @@ typedef struct BhjJoinPath
 	Cost build_cost; /* with the child's */
 } BhjJoinPath;
 
+/* join_path.c */
+extern const char *bhj_examine_join(const BhjJoinRequest *request, BhjJoin *join);
+
 /* join_clauses.c */
 extern const char *bhj_classify_clauses(BhjJoin *join, const BhjJoinRequest *request);
 extern const char *bhj_find_inputs(BhjJoin *join, const BhjJoinRequest *request);

@@ -14,6 +14,8 @@
 #include "planner/cost.h"
 #include "settings.h"
 
+#define LATERAL_REFUSAL "one side depends on a LATERAL reference"
+
 /* The paths that feed a join, and their costs as batches. */
 typedef struct Sides
 {
@@ -147,6 +149,17 @@ describe_join(BhjJoin *join, const BhjJoinRequest *request)
 	return check_size(join, request->demand);
 }
 
+/* For bhj.advise(): describes a join, and says what other than cost speaks against it. */
+const char *
+bhj_examine_join(const BhjJoinRequest *request, BhjJoin *join)
+{
+	const char *refusal = check_statement(request);
+
+	if (refusal == NULL && find_sides(request, false).probe == NULL)
+		refusal = LATERAL_REFUSAL;
+	return refusal != NULL ? refusal : describe_join(join, request);
+}
+
 static void
 choose_collectors(BhjJoinPath *path, const Sides *sides, bool partial)
 {
@@ -214,7 +227,7 @@ bhj_join_paths(const BhjJoinRequest *request)
 
 	serial = find_sides(request, false);
 	if (serial.probe == NULL)
-		return (BhjJoinOffer){.refusal = "one side depends on a LATERAL reference"};
+		return (BhjJoinOffer){.refusal = LATERAL_REFUSAL};
 	partial = find_sides(request, true);
 
 	if (request->demand == BHJ_BY_COST)

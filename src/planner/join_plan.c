@@ -11,6 +11,7 @@
 #include "utils/lsyscache.h"
 
 #include "executor/matcher.h"
+#include "planner/hooks.h"
 #include "planner/join.h"
 
 /* A build side that might turn out to be needless may cost this share of the probe side. */
@@ -135,6 +136,9 @@ bhj_plan_join(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
 								get_tlist_exprs(build->targetlist, true));
 	BhjJoinOptions options;
 	ListCell *cell;
+
+	if (bhj_current_survey() != NULL)
+		bhj_survey_broadcast(bhj_current_survey(), join_path);
 
 	memset(&options, 0, sizeof(options));
 	options.type = join->type;

@@ -38,6 +38,9 @@ include $(PGXS)
 # PGXS does not track headers.
 -include $(OBJS:.o=.d)
 
+# The hot loops are a few instructions long.
+$(OBJS): CFLAGS += $(CFLAGS_UNROLL_LOOPS)
+
 $(OBJS): | directories
 .PHONY: directories
 directories:

@@ -107,4 +107,24 @@ bhj_expanded_view(const RangeTblEntry *rte)
 #define BHJ_RUN_ARGUMENTS , execute_once
 #endif
 
+#if PG_VERSION_NUM >= 160000
+#define bhj_file_locator(relation) ((relation)->rd_locator)
+#else
+#define bhj_file_locator(relation) ((relation)->rd_node)
+#endif
+
+/* 17 brought read streams, and took "snapshot too old" away. */
+#if PG_VERSION_NUM >= 170000
+#include "storage/read_stream.h"
+#define bhj_begin_read_stream(strategy, relation, callback, arg)                                   \
+	read_stream_begin_relation(READ_STREAM_SEQUENTIAL, strategy, relation, MAIN_FORKNUM, callback, \
+							   arg, 0)
+#define TestForOldSnapshot(snapshot, relation, page) ((void) 0)
+#else
+typedef struct ReadStream ReadStream;
+#define bhj_begin_read_stream(strategy, relation, callback, arg) NULL
+#define read_stream_next_buffer(stream, data) InvalidBuffer
+#define read_stream_end(stream) ((void) 0)
+#endif
+
 #endif

@@ -23,24 +23,35 @@ typedef struct BhjHeapTuples
 	const char *data[BHJ_BATCH_ROWS]; /* the first attribute of each */
 } BhjHeapTuples;
 
+/* heap_buffers.c */
+
+typedef struct BhjHeapBuffers BhjHeapBuffers;
+
+extern BhjHeapBuffers *bhj_heap_buffers_begin(TableScanDesc scan);
+extern Buffer bhj_heap_buffers_next(BhjHeapBuffers *buffers);
+extern void bhj_heap_buffers_end(BhjHeapBuffers *buffers);
+
 /* heap_pages.c */
 
 typedef struct BhjHeapPages
 {
 	TableScanDesc scan;
-	bool finished;
-	int next_tuple; /* where to go on in the scan's current page */
-	int page_tuples;
-	int page_limit;
+	BhjHeapBuffers *buffers;
+	bool serializable;
+	int page_limit; /* for this batch */
 	int max_pages;
+
+	/* The first nused are the batch's; the rest are on their way into the processor's cache. */
 	int npinned;
+	int nused;
 	Buffer pinned[BHJ_MAX_PAGES];
+
 	BhjHeapTuples tuples;
 } BhjHeapPages;
 
 extern BhjHeapPages *bhj_heap_pages_begin(TableScanDesc scan);
 extern bool bhj_heap_pages_next(BhjHeapPages *pages);
-extern void bhj_heap_pages_release(BhjHeapPages *pages);
+extern void bhj_heap_pages_end(BhjHeapPages *pages);
 
 /* heap_columns.c */
 

@@ -1,10 +1,11 @@
 /*
  * heap_pages.c
- *	  Takes whole pages of visible tuples from one of core's heap scans.
+ *	  Lists the visible tuples of a few heap pages at a time.
  *
- * heap_getnext prepares a page and lists its visible tuples.  We take the whole list and tell the
- * scan that the page is done, so visibility, pruning, predicate locks, read-ahead and the handing
- * out of blocks to workers all stay core's.
+ * For each page this takes the steps of core's heap_prepare_pagescan, with core's functions: prune,
+ * lock, check visibility and serializable conflicts, unlock.  The tuples then stay valid for as
+ *long as the page is pinned.  It has a loop of its own because a scan waits for memory more than
+ *for anything else, and that loop can fetch the next page's tuples while it checks this one's.
  */
 #include "postgres.h"
 
@@ -12,12 +13,24 @@
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "storage/bufmgr.h"
+#include "storage/predicate.h"
 #include "utils/rel.h"
+#include "utils/snapmgr.h"
 
 #include "batch/heap.h"
 
 /* temp_buffers may be as low as 100, for all of a session's open scans. */
 #define MAX_LOCAL_PAGES 2
+
+#define PAGES_AHEAD 3
+#define CACHE_LINE 64
+#define LINE_POINTER_LINES 6
+
+/* With these hints a tuple is visible exactly if its xmin is, or is frozen. */
+#define SETTLED (HEAP_XMIN_COMMITTED | HEAP_XMAX_INVALID)
+#define SETTLED_MASK (SETTLED | HEAP_XMIN_FROZEN)
+
+StaticAssertDecl(MaxHeapTuplesPerPage <= BHJ_BATCH_ROWS, "a batch must hold a whole page");
 
 BhjHeapPages *
 bhj_heap_pages_begin(TableScanDesc scan)
@@ -28,112 +41,184 @@ bhj_heap_pages_begin(TableScanDesc scan)
 
 	memset(pages, 0, offsetof(BhjHeapPages, tuples));
 	pages->scan = scan;
+	pages->buffers = bhj_heap_buffers_begin(scan);
 	pages->page_limit = 1;
 	pages->max_pages = Max(1, Min(fair_share, BHJ_MAX_PAGES));
 	return pages;
 }
 
+static void
+release_used(BhjHeapPages *pages)
+{
+	for (int i = 0; i < pages->nused; i++)
+		ReleaseBuffer(pages->pinned[i]);
+	pages->npinned -= pages->nused;
+	memmove(pages->pinned, pages->pinned + pages->nused, pages->npinned * sizeof(Buffer));
+	pages->nused = 0;
+}
+
 void
-bhj_heap_pages_release(BhjHeapPages *pages)
+bhj_heap_pages_end(BhjHeapPages *pages)
 {
-	while (pages->npinned > 0)
-		ReleaseBuffer(pages->pinned[--pages->npinned]);
+	pages->nused = pages->npinned;
+	release_used(pages);
+	bhj_heap_buffers_end(pages->buffers);
 }
 
-/* Moves to the next page that has a visible tuple. */
+/* Returns false if no page is left. */
 static bool
-advance(BhjHeapPages *pages)
+pin_ahead(BhjHeapPages *pages)
 {
-	HeapScanDesc scan = (HeapScanDesc) pages->scan;
-	HeapTuple first;
+	int wanted = Min(pages->nused + Min(pages->page_limit, 1 + PAGES_AHEAD), pages->max_pages);
 
-	/* A scan that has ended would start again. */
-	first = pages->finished ? NULL : heap_getnext(pages->scan, ForwardScanDirection);
-	if (first == NULL)
+	while (pages->npinned < wanted)
 	{
-		pages->finished = true;
-		return false;
-	}
+		Buffer buffer = bhj_heap_buffers_next(pages->buffers);
+		const char *page;
 
-	pages->next_tuple = 0;
-	if (pages->scan->rs_flags & SO_ALLOW_PAGEMODE)
-	{
-		pages->page_tuples = (int) scan->rs_ntuples;
-		scan->rs_cindex = scan->rs_ntuples - 1;
+		if (buffer == InvalidBuffer)
+			break;
+		pages->pinned[pages->npinned++] = buffer;
 
-		/* Core has counted one. */
-		if (pgstat_should_count_relation(pages->scan->rs_rd))
-			pages->scan->rs_rd->pgstat_info->BHJ_TUPLES_RETURNED += pages->page_tuples - 1;
+		page = BufferGetPage(buffer);
+		for (Size line = 0; line < LINE_POINTER_LINES; line++)
+			bhj_prefetch(page + line * CACHE_LINE);
+
+		/* The other half has an address translation of its own to miss. */
+		bhj_prefetch(page + BLCKSZ - CACHE_LINE);
 	}
-	else
-	{
-		/* Under a snapshot that is not MVCC, core checks one tuple at a time and keeps no list. */
-		pages->page_tuples = 1;
-		scan->rs_vistuples[0] = ItemPointerGetOffsetNumber(&first->t_self);
-	}
-	return true;
+	return pages->nused < pages->npinned;
 }
 
-static void
-take_tuples(BhjHeapPages *pages)
+static pg_noinline bool
+check_visibility(const BhjHeapPages *pages, Buffer buffer, OffsetNumber offset)
 {
-	HeapScanDesc scan = (HeapScanDesc) pages->scan;
+	Page page = BufferGetPage(buffer);
+	ItemId item = PageGetItemId(page, offset);
+	HeapTupleData tuple;
+	bool visible;
+
+	tuple.t_data = (HeapTupleHeader) PageGetItem(page, item);
+	tuple.t_len = ItemIdGetLength(item);
+	tuple.t_tableOid = RelationGetRelid(pages->scan->rs_rd);
+	ItemPointerSet(&tuple.t_self, BufferGetBlockNumber(buffer), offset);
+
+	visible = HeapTupleSatisfiesVisibility(&tuple, pages->scan->rs_snapshot, buffer);
+	if (pages->serializable)
+		HeapCheckForSerializableConflictOut(visible, pages->scan->rs_rd, &tuple, buffer,
+											pages->scan->rs_snapshot);
+	return visible;
+}
+
+static inline uint64
+visibility_of(HeapTupleHeader header)
+{
+	return (uint64) HeapTupleHeaderGetRawXmin(header) << 16 | (header->t_infomask & SETTLED_MASK);
+}
+
+static pg_attribute_always_inline void
+take_tuples(BhjHeapPages *pages, Buffer buffer, const char *next_page, bool all_visible)
+{
 	BhjHeapTuples *tuples = &pages->tuples;
-	Page page = BufferGetPage(scan->rs_cbuf);
-	const OffsetNumber *visible = scan->rs_vistuples + pages->next_tuple;
-	HeapTupleHeader *headers = tuples->headers + tuples->count;
-	int count = Min(pages->page_tuples - pages->next_tuple, BHJ_BATCH_ROWS - tuples->count);
-
-	IncrBufferRefCount(scan->rs_cbuf);
-	pages->pinned[pages->npinned++] = scan->rs_cbuf;
-
-	for (int i = 0; i < count; i++)
-	{
-		HeapTupleHeader header =
-			(HeapTupleHeader) PageGetItem(page, PageGetItemId(page, visible[i]));
-
-		headers[i] = header;
-		bhj_prefetch(&header->t_hoff);
-	}
-	tuples->count += count;
-	pages->next_tuple += count;
-}
-
-static void
-read_headers(BhjHeapTuples *tuples)
-{
-	int count = tuples->count;
-	int min_attributes = MaxTupleAttributeNumber;
+	const char *page = BufferGetPage(buffer);
+	const ItemIdData *items = ((const PageHeaderData *) page)->pd_linp;
+	const ItemIdData *next_items = ((const PageHeaderData *) next_page)->pd_linp;
+	size_t nitems = PageGetMaxOffsetNumber((Page) page);
+	bool may_repeat = IsMVCCSnapshot(pages->scan->rs_snapshot) && !pages->serializable;
+	uint64 known_visible = PG_UINT64_MAX;
+	size_t count = tuples->count;
+	int min_attributes = tuples->min_attributes;
 	uint16 infomask = 0;
 
-	for (int i = 0; i < count; i++)
+	for (size_t i = 0; i < nitems; i++)
 	{
-		HeapTupleHeader header = tuples->headers[i];
+		/* The next page is not locked and may be shorter, but any address will do for a hint. */
+		const char *ahead =
+			next_page + next_items[i].lp_off + offsetof(HeapTupleHeaderData, t_infomask2);
+		HeapTupleHeader header = (HeapTupleHeader) (page + items[i].lp_off);
+
+		bhj_prefetch(ahead);
+		bhj_prefetch(ahead + CACHE_LINE);
+		if (!ItemIdIsNormal(&items[i]))
+			continue;
+
+		/* Rows that were written together are mostly neighbours, and need only one check. */
+		if (!all_visible && visibility_of(header) != known_visible)
+		{
+			if (!check_visibility(pages, buffer, (OffsetNumber) (i + FirstOffsetNumber)))
+				continue;
+			if (may_repeat && (header->t_infomask & SETTLED) == SETTLED)
+				known_visible = visibility_of(header);
+		}
 
 		infomask |= header->t_infomask;
 		min_attributes = Min(min_attributes, HeapTupleHeaderGetNatts(header));
-		tuples->data[i] = (const char *) header + header->t_hoff;
+		tuples->headers[count] = header;
+		tuples->data[count++] = (const char *) header + header->t_hoff;
 	}
+	tuples->count = (int) count;
 	tuples->min_attributes = min_attributes;
-	tuples->any_nulls = (infomask & HEAP_HASNULL) != 0;
+	tuples->any_nulls |= (infomask & HEAP_HASNULL) != 0;
 }
 
-/* Replaces pages->tuples.  Returns false at the end of the scan, with no pin left. */
+/* Adds the next pinned page to the batch.  Returns false if there may be no room for it. */
+static bool
+take_page(BhjHeapPages *pages)
+{
+	Relation relation = pages->scan->rs_rd;
+	Snapshot snapshot = pages->scan->rs_snapshot;
+	Buffer buffer = pages->pinned[pages->nused];
+	Page page = BufferGetPage(buffer);
+	Page next_page = BufferGetPage(pages->pinned[Min(pages->nused + 1, pages->npinned - 1)]);
+	bool fits;
+
+	CHECK_FOR_INTERRUPTS();
+	heap_page_prune_opt(relation, buffer);
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	TestForOldSnapshot(snapshot, relation, page);
+
+	fits = pages->tuples.count + PageGetMaxOffsetNumber(page) <= BHJ_BATCH_ROWS;
+	if (!fits && pages->tuples.count == 0)
+		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("too many line pointers in block %u of relation \"%s\"",
+					   BufferGetBlockNumber(buffer), RelationGetRelationName(relation)));
+
+	/* On a standby the page's flag cannot be trusted; see core's heapam.c. */
+	if (fits && PageIsAllVisible(page) && IsMVCCSnapshot(snapshot) &&
+		!snapshot->takenDuringRecovery && !pages->serializable)
+		take_tuples(pages, buffer, next_page, true);
+	else if (fits)
+		take_tuples(pages, buffer, next_page, false);
+
+	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+	pages->nused += fits;
+	return fits;
+}
+
+/* Replaces pages->tuples.  Returns false at the end of the scan. */
 bool
 bhj_heap_pages_next(BhjHeapPages *pages)
 {
-	bhj_heap_pages_release(pages);
-	pages->tuples.count = 0;
+	Relation relation = pages->scan->rs_rd;
+	BhjHeapTuples *tuples = &pages->tuples;
 
-	while (pages->npinned < pages->page_limit && pages->tuples.count < BHJ_BATCH_ROWS)
+	pages->serializable = CheckForSerializableConflictOutNeeded(relation, pages->scan->rs_snapshot);
+	tuples->count = 0;
+	tuples->min_attributes = MaxTupleAttributeNumber;
+	tuples->any_nulls = false;
+
+	do
 	{
-		if (pages->next_tuple == pages->page_tuples && !advance(pages))
-			break;
-		take_tuples(pages);
-	}
-	read_headers(&pages->tuples);
+		release_used(pages);
+		while (pages->nused < pages->page_limit && pin_ahead(pages) && take_page(pages))
+			;
 
-	/* Start with one page, which may be all that a LIMIT needs. */
-	pages->page_limit = Min(pages->page_limit * 2, pages->max_pages);
-	return pages->tuples.count > 0;
+		/* Start with one page, which may be all that a LIMIT needs. */
+		pages->page_limit = Min(pages->page_limit * 2,
+								Max(pages->max_pages - PAGES_AHEAD, pages->max_pages / 2 + 1));
+	} while (tuples->count == 0 && pages->nused > 0);
+
+	if (pgstat_should_count_relation(relation))
+		relation->pgstat_info->BHJ_TUPLES_RETURNED += tuples->count;
+	return tuples->count > 0;
 }

@@ -79,7 +79,7 @@ stop_reading(ScanNode *scan)
 {
 	if (scan->reading == NULL)
 		return;
-	bhj_heap_pages_release(scan->reading->pages);
+	bhj_heap_pages_end(scan->reading->pages);
 	MemoryContextDelete(scan->reading->memory);
 	scan->reading = NULL;
 }

@@ -15,7 +15,7 @@ METHODS = {
 PIECES = [
     *METHODS,
     *"NO_BROADCAST mapjoin MergeJoin Leading Set t0 t1 t1 public x 1 é 漢字 $$ \\ %s %n".split(),
-    *"((()))\"\"'`,,..;+-*/#",
+    *'((()))""\'`,,..;+-*/#',
     *[" ", " ", "\n", "\r", "\t", "--", "/*", "*/", "/*+", "é" * 70, "BROADCAST(t1)"],
 ]
 

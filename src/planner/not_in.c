@@ -58,6 +58,21 @@ is_plain_comparison(const OpExpr *op)
 	}
 }
 
+/* Integer division and remainder fail only for a divisor of 0 or -1. */
+static bool
+is_safe_division(const OpExpr *op)
+{
+	Const *divisor = llast(op->args);
+	Oid function = get_opcode(op->opno);
+
+	if (!IsA(divisor, Const) || divisor->constisnull)
+		return false;
+	if (function == F_INT8MOD || function == F_INT8DIV)
+		return DatumGetInt64(divisor->constvalue) > 0;
+	return (function == F_INT4MOD || function == F_INT4DIV || function == F_INT84DIV) &&
+		   DatumGetInt32(divisor->constvalue) > 0;
+}
+
 static bool
 is_not_leakproof(Oid function_id, void *context)
 {
@@ -81,7 +96,7 @@ can_fail(Node *node, void *context)
 				return true;
 			break;
 		case T_OpExpr:
-			if (!is_plain_comparison((OpExpr *) node) &&
+			if (!is_plain_comparison((OpExpr *) node) && !is_safe_division((OpExpr *) node) &&
 				check_functions_in_node(node, is_not_leakproof, NULL))
 				return true;
 			break;

@@ -18,6 +18,8 @@ SELECT id FROM fact WHERE NOT (a IN (SELECT a FROM dim)) AND (b = 1 AND NOT id =
 -- query
 SELECT id FROM fact WHERE t NOT IN (SELECT t FROM dim) AND t LIKE '1%';
 -- query
+SELECT id FROM fact WHERE a NOT IN (SELECT a FROM dim) AND id % 2 = 0 AND id::bigint / 10 > 5;
+-- query
 SELECT id FROM fact WHERE a + 1 NOT IN (SELECT a::bigint FROM dim);
 -- query
 SELECT id FROM fact WHERE a::numeric NOT IN (SELECT a FROM dim);

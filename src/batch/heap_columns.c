@@ -28,18 +28,24 @@ typedef struct Place
 	int offset;
 } Place;
 
+/* Which of eight attributes the selected tuples store a value for. */
+typedef struct Presence
+{
+	uint64 batch_id;
+	uint8 in_all;
+	uint8 by_row[BHJ_BATCH_ROWS];
+} Presence;
+
 typedef struct Deformer
 {
 	const BhjHeapTuples *tuples;
 	TupleDesc desc;
 	Attribute *attributes;
+	Presence *presences;
 
 	uint64 batch_id;
 	Place walked; /* the furthest place that took a pass to reach */
 	const char *positions[BHJ_BATCH_ROWS];
-
-	int npresent;									  /* bytes of present that are known */
-	uint8 present[(MaxTupleAttributeNumber + 7) / 8]; /* the tuples' null bitmaps, ANDed */
 } Deformer;
 
 typedef struct HeapColumn
@@ -49,45 +55,67 @@ typedef struct HeapColumn
 	int attribute;
 } HeapColumn;
 
-/* One byte of a tuple's null bitmap, all ones if it has none. */
-static inline uint8
-present_bits(HeapTupleHeader header, int byte)
+/* Nulls come at random, so the loops below choose by arithmetic: a compiler would branch. */
+static inline uintptr_t
+choose(bool condition, uintptr_t if_true, uintptr_t if_false)
 {
-	static const uint8 all_present = 0xFF;
-	bool stored = ((header->t_infomask & HEAP_HASNULL) != 0) &
-				  (byte * BITS_PER_BYTE < HeapTupleHeaderGetNatts(header));
+	return if_false ^ ((if_true ^ if_false) & -(uintptr_t) condition);
+}
 
-	return *(stored ? &header->t_bits[byte] : &all_present);
+static void
+read_presence(Presence *presence, const BhjHeapTuples *tuples, int byte, BhjSelection selection)
+{
+	const HeapTupleHeader *headers = tuples->headers;
+	int first = byte * BITS_PER_BYTE;
+	uint8 in_all = 0xFF;
+
+	bhj_foreach_row(row, selection)
+	{
+		HeapTupleHeader header = headers[row];
+		int count = Max(0, Min(HeapTupleHeaderGetNatts(header) - first, BITS_PER_BYTE));
+		bool has_bitmap = ((header->t_infomask & HEAP_HASNULL) != 0) & (count > 0);
+
+		/* Even without a bitmap, its first byte is within the header. */
+		uint8 bits = (uint8) choose(has_bitmap, header->t_bits[choose(has_bitmap, byte, 0)], 0xFF);
+
+		bits &= (1 << count) - 1;
+		presence->by_row[row] = bits;
+		in_all &= bits;
+	}
+	presence->in_all = in_all;
+}
+
+/* Returns the rows' bits for this attribute's byte, or NULL if every selected tuple stores it. */
+static const uint8 *
+find_presence(Deformer *deformer, int attribute, BhjSelection selection)
+{
+	const BhjHeapTuples *tuples = deformer->tuples;
+	Presence *presence = &deformer->presences[attribute / BITS_PER_BYTE];
+
+	if (attribute < tuples->min_attributes && !tuples->any_nulls)
+		return NULL;
+	if (presence->batch_id != deformer->batch_id)
+	{
+		read_presence(presence, tuples, attribute / BITS_PER_BYTE, selection);
+		presence->batch_id = deformer->batch_id;
+	}
+	return presence->in_all & (1 << attribute % BITS_PER_BYTE) ? NULL : presence->by_row;
 }
 
 static inline bool
-is_present(HeapTupleHeader header, int attribute)
+is_present(const uint8 *presence, size_t row, int attribute)
 {
-	return (attribute < HeapTupleHeaderGetNatts(header)) &
-		   (present_bits(header, attribute / BITS_PER_BYTE) >> (attribute % BITS_PER_BYTE));
+	return presence == NULL || (presence[row] & (1 << attribute % BITS_PER_BYTE));
 }
 
-/* Does every selected tuple store a value for this attribute? */
-static bool
-always_present(Deformer *deformer, int attribute, BhjSelection selection)
+/* Where to look for a value: for an absent one, at something harmless. */
+static inline const char *
+readable(const char *position, bool present)
 {
-	const BhjHeapTuples *tuples = deformer->tuples;
+	/* In either byte order this is a short varlena, and a C string. */
+	static const Datum nothing = UINT64CONST(0x8200000000000003);
 
-	if (attribute >= tuples->min_attributes)
-		return false;
-	if (!tuples->any_nulls)
-		return true;
-
-	while (deformer->npresent <= attribute / BITS_PER_BYTE)
-	{
-		int byte = deformer->npresent++;
-		uint8 bits = 0xFF;
-
-		bhj_foreach_row(row, selection)
-			bits &= present_bits(tuples->headers[row], byte);
-		deformer->present[byte] = bits;
-	}
-	return !att_isnull(attribute, deformer->present);
+	return (const char *) choose(present, (uintptr_t) position, (uintptr_t) &nothing);
 }
 
 static inline const char *
@@ -106,29 +134,26 @@ skip_padding(const char *position, int alignment, int length)
 }
 
 static pg_attribute_always_inline void
-step_over(Deformer *deformer, Place place, BhjSelection selection, int length, bool may_lack)
+step_over(Deformer *deformer, Place place, BhjSelection selection, int length,
+		  const uint8 *presence)
 {
 	int alignment = deformer->attributes[place.next].alignment;
-	const HeapTupleHeader *headers = deformer->tuples->headers;
 	const char **positions = deformer->positions;
 
 	bhj_foreach_row(row, selection)
 	{
 		const char *position = locate(place, row);
+		bool present = is_present(presence, row, place.next);
+		const char *value = readable(position, present);
 
-		if (length > 0)
+		if (length == -1 && likely(VARATT_IS_SHORT(value) && !VARATT_IS_EXTERNAL(value)))
+			value += VARSIZE_SHORT(value);
+		else
 		{
-			/* No memory is read, so a null need not be a branch. */
-			const char *after = skip_padding(position, alignment, length) + length;
-
-			position = !may_lack || is_present(headers[row], place.next) ? after : position;
+			value = skip_padding(value, alignment, length);
+			value += bhj_value_size(value, length);
 		}
-		else if (!may_lack || is_present(headers[row], place.next))
-		{
-			position = skip_padding(position, alignment, length);
-			position += bhj_value_size(position, length);
-		}
-		positions[row] = position;
+		positions[row] = (const char *) choose(present, (uintptr_t) value, (uintptr_t) position);
 	}
 }
 
@@ -137,9 +162,10 @@ step(Deformer *deformer, Place place, BhjSelection selection)
 {
 	const Attribute *attribute = &deformer->attributes[place.next];
 	int length = attribute->type.length;
-	bool present = always_present(deformer, place.next, selection);
+	const uint8 *presence = find_presence(deformer, place.next, selection);
 
-	if (present && length > 0 && (attribute->alignment <= place.alignment || place.offset == 0))
+	if (presence == NULL && length > 0 &&
+		(attribute->alignment <= place.alignment || place.offset == 0))
 	{
 		place.alignment = Max(place.alignment, attribute->alignment);
 		place.offset = (int) TYPEALIGN(attribute->alignment, place.offset) + length;
@@ -147,10 +173,12 @@ step(Deformer *deformer, Place place, BhjSelection selection)
 		return place;
 	}
 
-	if (present && length == -1)
-		step_over(deformer, place, selection, -1, false);
+	if (length == -1 && presence == NULL)
+		step_over(deformer, place, selection, -1, NULL);
+	else if (length == -1)
+		step_over(deformer, place, selection, -1, presence);
 	else
-		step_over(deformer, place, selection, length, true);
+		step_over(deformer, place, selection, length, presence);
 
 	deformer->walked = (Place){place.next + 1, deformer->positions, 1, 0};
 	return deformer->walked;
@@ -165,7 +193,6 @@ find(Deformer *deformer, int attribute, const BhjBatch *batch)
 	{
 		deformer->batch_id = batch->id;
 		deformer->walked = place;
-		deformer->npresent = 0;
 	}
 	if (deformer->walked.next <= attribute)
 		place = deformer->walked;
@@ -194,58 +221,57 @@ read_value(const char *position, int width)
 }
 
 static pg_attribute_always_inline void
-read_values(const Deformer *deformer, Place place, BhjSelection selection, Datum *values, int width)
+read_values(const Deformer *deformer, Place place, BhjSelection selection, const uint8 *presence,
+			BhjVector result, int width)
 {
 	int alignment = deformer->attributes[place.next].alignment;
 
-	if (width >= 0 && place.base == deformer->tuples->data)
+	if (presence != NULL)
+	{
+		bhj_foreach_row(row, selection)
+		{
+			bool present = is_present(presence, row, place.next);
+
+			result.values[row] = read_value(
+				skip_padding(readable(locate(place, row), present), alignment, width), width);
+			result.nulls[row] = !present;
+		}
+	}
+	else if (width >= 0 && place.base == deformer->tuples->data)
 	{
 		int offset = (int) TYPEALIGN(alignment, place.offset);
 
 		bhj_foreach_row(row, selection)
-			values[row] = read_value(place.base[row] + offset, width);
-		return;
+			result.values[row] = read_value(place.base[row] + offset, width);
 	}
-	bhj_foreach_row(row, selection)
-		values[row] = read_value(skip_padding(locate(place, row), alignment, width), width);
+	else
+	{
+		bhj_foreach_row(row, selection)
+			result.values[row] =
+				read_value(skip_padding(locate(place, row), alignment, width), width);
+	}
 }
 
-/* Fills in the tuples that store no value, and returns the others. */
-static BhjSelection
-read_absent(const Deformer *deformer, int attribute, BhjSelection selection, BhjVector result,
-			BhjRow *rows)
+/* Tuples from before ADD COLUMN read as the default of that moment. */
+static void
+read_missing(const Deformer *deformer, int attribute, BhjSelection selection, BhjVector result)
 {
-	const HeapTupleHeader *headers = deformer->tuples->headers;
-	BhjSelection stored = {rows, 0};
-	bool missing_is_null;
-	Datum missing;
+	BhjType type = deformer->attributes[attribute].type;
+	bool isnull;
+	Datum missing = getmissingattr(deformer->desc, attribute + 1, &isnull);
 
+	if (isnull)
+		return;
+	if (type.by_value)
+		missing = bhj_copy_value(missing, type, NULL);
 	bhj_foreach_row(row, selection)
 	{
-		bool present = is_present(headers[row], attribute);
-
-		result.values[row] = 0;
-		result.nulls[row] = !present;
-		bhj_select_if(&stored, row, present);
-	}
-	if (attribute < deformer->tuples->min_attributes)
-		return stored;
-
-	/* Tuples from before ADD COLUMN read as the default of that moment. */
-	missing = getmissingattr(deformer->desc, attribute + 1, &missing_is_null);
-	if (missing_is_null)
-		return stored;
-	if (deformer->attributes[attribute].type.by_value)
-		missing = bhj_copy_value(missing, deformer->attributes[attribute].type, NULL);
-	bhj_foreach_row(row, selection)
-	{
-		if (attribute >= HeapTupleHeaderGetNatts(headers[row]))
+		if (attribute >= HeapTupleHeaderGetNatts(deformer->tuples->headers[row]))
 		{
 			result.values[row] = missing;
 			result.nulls[row] = false;
 		}
 	}
-	return stored;
 }
 
 static BhjVector
@@ -256,26 +282,26 @@ fetch_heap_column(BhjColumn *column, const BhjBatch *batch)
 	BhjType type = deformer->attributes[attribute].type;
 	Place place = find(deformer, attribute, batch);
 	BhjSelection selection = batch->selection;
+	const uint8 *presence = find_presence(deformer, attribute, selection);
 	BhjVector result = column->space;
-	BhjRow stored[BHJ_BATCH_ROWS];
-
-	if (always_present(deformer, attribute, selection))
-		result.nulls = NULL;
-	else
-		selection = read_absent(deformer, attribute, selection, result, stored);
 
 	if (type.length == -1)
-		read_values(deformer, place, selection, result.values, -1);
+		read_values(deformer, place, selection, presence, result, -1);
 	else if (!type.by_value)
-		read_values(deformer, place, selection, result.values, 0);
+		read_values(deformer, place, selection, presence, result, 0);
 	else if (type.length == 4)
-		read_values(deformer, place, selection, result.values, 4);
+		read_values(deformer, place, selection, presence, result, 4);
 	else if (type.length == 8)
-		read_values(deformer, place, selection, result.values, 8);
+		read_values(deformer, place, selection, presence, result, 8);
 	else if (type.length == 2)
-		read_values(deformer, place, selection, result.values, 2);
+		read_values(deformer, place, selection, presence, result, 2);
 	else
-		read_values(deformer, place, selection, result.values, 1);
+		read_values(deformer, place, selection, presence, result, 1);
+
+	if (presence == NULL)
+		return (BhjVector){result.values, NULL};
+	if (attribute >= deformer->tuples->min_attributes)
+		read_missing(deformer, attribute, selection, result);
 	return result;
 }
 
@@ -290,6 +316,7 @@ bhj_heap_columns(const BhjHeapTuples *tuples, TupleDesc desc, const Bitmapset *c
 	deformer->tuples = tuples;
 	deformer->desc = desc;
 	deformer->attributes = palloc(Max(count, 0) * sizeof(Attribute));
+	deformer->presences = palloc0((Max(count, 0) / BITS_PER_BYTE + 1) * sizeof(Presence));
 	deformer->batch_id = 0;
 
 	for (int i = 0; i < count; i++)

@@ -242,12 +242,16 @@ in_place(BhjMatcher *matcher, BhjSelection selection, bool with_missing)
 
 	if (with_missing)
 	{
+		const bool *matched = matcher->matched;
+		bool *missing = matcher->missing;
 		uint32 *numbers = matcher->probe.numbers;
 
 		bhj_foreach_row(row, selection)
 		{
-			matcher->missing[row] = !matcher->matched[row];
-			numbers[row] = matcher->matched[row] ? numbers[row] : 0;
+			bool found = matched[row];
+
+			missing[row] = !found;
+			numbers[row] *= found;
 		}
 	}
 	return output;

@@ -112,6 +112,7 @@ class Advise(bhjtest.TestCase):
     def test_refusals_and_hints(self):
         self.assert_declined("SELECT * FROM fact FULL JOIN dim USING (k)", "must keep")
         self.assert_declined("SELECT * FROM fact JOIN dim USING (k) FOR UPDATE", "locks")
+        self.assert_declined("UPDATE split SET v = j FROM dim WHERE dim.k = split.k", "changes", "split")
         self.assert_declined("SELECT * FROM fact f JOIN dim d ON f.k < d.k", "equal|hash")
         self.assert_declined("/*+ NO_BROADCAST(d) */ " + JOIN, r"NO_BROADCAST\(d\)")
         self.assert_declined("/*+ MERGE(d) */ " + JOIN, r"MERGE\(d\)")

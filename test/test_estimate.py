@@ -73,6 +73,7 @@ class Sizes(EstimateCase):
     CREATE TABLE piece_2 (amount int, k int, label text);
     ALTER TABLE piece ATTACH PARTITION piece_2 FOR VALUES FROM (10000) TO (20000);
     CREATE TABLE piece_3 PARTITION OF piece DEFAULT;
+    CREATE TABLE piece_4 PARTITION OF piece FOR VALUES FROM (50000) TO (60000);
     INSERT INTO piece SELECT i, 'label ' || i % 300, i % 1000 FROM generate_series(0, 29999) i;
     ANALYZE probe, item, article, document, holiday, grid, scatter, piece_1, piece_2, piece_3;
     """
@@ -85,6 +86,7 @@ class Sizes(EstimateCase):
         self.assert_all_close(*(("item b", f"b.{key}", "b.tiny") for key in keys))
         self.assert_all_close(
             ("item b", "upper(b.code) = p.code", "b.tiny"),
+            ("item b", "coalesce(b.rare_key, 0) = p.k", "b.tiny"),
             ("holiday b", "b.day = p.day", "b.weight"),
             ("grid b", "b.a = p.k AND b.b = p.j", "b.product"),
             ("scatter b", "b.a = p.k AND b.b = p.j", "b.product"),
@@ -118,6 +120,8 @@ class Sizes(EstimateCase):
                                 for condition in filters))
         self.assert_all_close(
             ("item b", "b.dense = p.k AND b.dense < 50000", "b.tiny"),
+            ("item b", "b.dense = p.k AND b.at < timestamp '2021-01-01'", "b.tiny"),
+            ("item b", "b.gapped = p.k AND b.clustered BETWEEN 5000 AND 9000", "b.dense"),
             ("item b", "b.repeated = p.k AND b.repeated < 1000", "b.tiny"),
             ("item b", "b.repeated = p.k AND b.tiny < 5", "b.street"),
         )
@@ -134,6 +138,7 @@ class Sizes(EstimateCase):
             "SELECT repeated AS k, count(*) AS v FROM item GROUP BY 1",
             "SELECT repeated AS k, max(code) AS v FROM item GROUP BY 1",
             "SELECT repeated AS k, string_agg(code, ',') AS v FROM item GROUP BY 1",
+            "SELECT k, coalesce(packed, '') AS v FROM article OFFSET 0",
             "SELECT DISTINCT repeated AS k, flag AS v FROM item",
             "SELECT dense AS k, code AS v FROM item LIMIT 5000",
             "SELECT k, body AS v FROM article UNION ALL SELECT dense, code FROM item",
@@ -264,3 +269,43 @@ class Basis(EstimateCase):
         self.assertIn("expanded width", self.basis(source))
         self.conn.execute("RESET ROLE; ALTER TABLE secret ENABLE ROW LEVEL SECURITY; SET ROLE reader")
         self.assertNotIn("expanded width", self.basis(source))
+
+
+class ForeignTables(EstimateCase):
+    setup_sql = f"""{PICK}
+    CREATE TABLE known AS SELECT i AS k, i % 10 AS g, repeat(md5(i::text), 8) AS v
+    FROM generate_series(1, 20000) i;
+    ANALYZE probe, known;
+    """
+
+    def setUp(self):
+        super().setUp()
+        if not self.conn.rows("SELECT FROM pg_available_extensions WHERE name = 'postgres_fdw'"):
+            self.skipTest("postgres_fdw is not installed")
+        self.conn.execute(f"""BEGIN; CREATE EXTENSION postgres_fdw;
+            CREATE SERVER here FOREIGN DATA WRAPPER postgres_fdw OPTIONS (dbname '{self.database}',
+                host {bhjtest.literal(str(self.server.directory))}, port '{self.conn.value("SHOW port")}');
+            CREATE USER MAPPING FOR CURRENT_USER SERVER here;
+            CREATE FOREIGN TABLE far (k int, g int, v text) SERVER here OPTIONS (table_name 'known')""")
+
+    def test_with_no_statistics(self):
+        self.assertEqual(self.exchange("far b", "b.k = p.k", "b.v", "")["Estimate Basis"], "none")
+        query = "SELECT count(b.v) FROM known LEFT JOIN far b USING (k)"
+        advice = self.conn.value("SELECT advice FROM bhj.advise($1) WHERE relation = 'far'", query)
+        self.assertIn("ANALYZE far", advice)
+
+    def test_analysed(self):
+        self.conn.execute("ANALYZE far")
+        exchange = self.exchange("far b", "b.k = p.k AND b.g < 5", "b.v")
+        self.assertEqual(exchange["Estimate Basis"], "statistics")
+        self.assert_close(exchange)
+
+    def test_remote_estimate(self):
+        self.conn.execute("ALTER SERVER here OPTIONS (use_remote_estimate 'true')")
+        for condition, basis in [("b.g < 5", "remote estimate"),
+                                 ("keep(b.k)", "remote estimate, opaque filter ignored"),
+                                 ("b.k * 0 = 0", "remote estimate, opaque filter ignored")]:
+            with self.subTest(condition):
+                exchange = self.exchange("far b", f"b.k = p.k AND {condition}", "b.v")
+                self.assertEqual(exchange["Estimate Basis"], basis)
+                self.assert_close(exchange)

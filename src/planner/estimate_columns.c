@@ -197,14 +197,17 @@ children_profile(PlannerInfo *root, RelOptInfo *rel, Var *var, BhjValueForm form
 	foreach(cell, bhj_live_children(root, rel))
 	{
 		AppendRelInfo *child = lfirst(cell);
-		BhjProfile part =
-			bhj_profile(root, list_nth(child->translated_vars, var->varattno - 1), form);
+		BhjRowBound bound = bhj_bound_rows(root, find_base_rel(root, child->child_relid));
+		BhjProfile part;
 
-		bhj_resize_profile(&part,
-						   bhj_bound_rows(root, find_base_rel(root, child->child_relid)).rows);
+		/* An empty partition has no statistics, and its defaults would spoil the others'. */
+		if (bound.unfiltered == 0)
+			continue;
+		part = bhj_profile(root, list_nth(child->translated_vars, var->varattno - 1), form);
+		bhj_resize_profile(&part, bound.rows);
 		bhj_merge_profile(&whole, &part);
 	}
-	return whole;
+	return whole.rows > 0 ? whole : bhj_default_profile((Node *) var, 0);
 }
 
 /* With no statistics, a value may be as wide as its type or its row allows. */
@@ -357,12 +360,22 @@ var_profile(PlannerInfo *root, Var *var, BhjValueForm form)
 	return profile;
 }
 
+/* Not every Var is one: some stand for the identity of a row that is to be changed. */
+static bool
+is_column(PlannerInfo *root, Node *node)
+{
+	Var *var = (Var *) node;
+
+	return IsA(var, Var) && var->varlevelsup == 0 && var->varno > 0 &&
+		   var->varno < root->simple_rel_array_size && root->simple_rel_array[var->varno] != NULL;
+}
+
 BhjProfile
 bhj_profile(PlannerInfo *root, Node *expression, BhjValueForm form)
 {
 	BhjQueryCache *cache = bhj_query_cache(root);
 	Node *node = bhj_strip_labels(expression);
-	Var *var = IsA(node, Var) && ((Var *) node)->varlevelsup == 0 ? (Var *) node : NULL;
+	Var *var = is_column(root, node) ? (Var *) node : NULL;
 	List **profiles = var != NULL ? &cache->rels[var->varno].profiles : &cache->profiles;
 	BhjCachedProfile *entry;
 	MemoryContext caller;
@@ -391,19 +404,17 @@ bhj_profile(PlannerInfo *root, Node *expression, BhjValueForm form)
 
 /* The most combinations of values, NULL among them, that some expressions have in so many rows. */
 double
-bhj_count_groups(PlannerInfo *root, List *expressions, double rows, bool *known)
+bhj_count_groups(PlannerInfo *root, List *expressions, double rows)
 {
 	double groups = 1;
 	ListCell *cell;
 
-	*known = true;
 	foreach(cell, expressions)
 	{
 		BhjProfile profile = bhj_profile(root, lfirst(cell), BHJ_FORM_STORED);
 
 		bhj_resize_profile(&profile, rows);
 		groups *= Max(profile.distinct + (profile.null_fraction > 0 ? 1 : 0), 1);
-		*known &= profile.distinct_known;
 	}
 	return Min(groups, rows);
 }

@@ -29,6 +29,7 @@
 typedef struct Arguments
 {
 	PlannerInfo *root;
+	BhjValueForm form;
 	List *profiles;
 } Arguments;
 
@@ -67,8 +68,14 @@ collect_argument(Node *node, void *context)
 	if (IsA(node, List) || IsA(node, TargetEntry) || IsA(node, CaseWhen))
 		return expression_tree_walker(node, collect_argument, context);
 
+	if (!OidIsValid(exprType(node)))
+		return false;
+
+	/* Only columns go through the cache, which a large expression would swamp. */
+	node = bhj_strip_labels(node);
 	profile = palloc(sizeof(BhjProfile));
-	*profile = bhj_profile(arguments->root, node, BHJ_FORM_EXPANDED);
+	*profile = IsA(node, Var) ? bhj_profile(arguments->root, node, arguments->form) :
+								bhj_computed_profile(arguments->root, node, arguments->form);
 	arguments->profiles = lappend(arguments->profiles, profile);
 	return false;
 }
@@ -130,6 +137,31 @@ result_length(Oid function, List *arguments, double length)
 			return content_length(first) * count;
 		default:
 			return length;
+	}
+}
+
+/* The conditions of a CASE are among its arguments, which at most widens the range to 0 and 1. */
+static void
+span_arguments(List *arguments, BhjProfile *result)
+{
+	int64 min = PG_INT64_MAX;
+	int64 max = PG_INT64_MIN;
+	ListCell *cell;
+
+	foreach(cell, arguments)
+	{
+		const BhjProfile *argument = lfirst(cell);
+
+		if (argument->width == 0 && argument->null_fraction < 1)
+		{
+			min = Min(min, argument->min);
+			max = Max(max, argument->max);
+		}
+	}
+	if (min <= max)
+	{
+		result->min = min;
+		result->max = max;
 	}
 }
 
@@ -201,6 +233,22 @@ follow_range(Oid function, List *arguments, BhjProfile *result)
 	result->distinct = Min(result->distinct, bhj_profile_positions(result));
 }
 
+static bool
+returns_an_argument(Node *node)
+{
+	if (IsA(node, Aggref))
+	{
+		Aggref *aggregate = (Aggref *) node;
+		char *name = get_func_name(aggregate->aggfnoid);
+
+		return (strcmp(name, "min") == 0 || strcmp(name, "max") == 0) &&
+			   list_length(aggregate->aggargtypes) == 1 &&
+			   aggregate->aggtype == linitial_oid(aggregate->aggargtypes);
+	}
+	return IsA(node, CaseExpr) || IsA(node, CoalesceExpr) || IsA(node, MinMaxExpr) ||
+		   IsA(node, NullIfExpr);
+}
+
 static BhjProfile
 set_profile(PlannerInfo *root, Node *call, List *arguments, BhjProfile result)
 {
@@ -229,17 +277,13 @@ aggregate_profile(PlannerInfo *root, Aggref *aggregate, List *arguments, BhjProf
 				  double length)
 {
 	double input = bhj_bound_query_input(root).rows;
-	bool known;
 	double groups = bhj_count_groups(
-		root, get_sortgrouplist_exprs(root->parse->groupClause, root->parse->targetList), input,
-		&known);
+		root, get_sortgrouplist_exprs(root->parse->groupClause, root->parse->targetList), input);
 	double per_group = isfinite(input) && groups > 0 ? input / groups : 1;
-	char *name = get_func_name(aggregate->aggfnoid);
 
 	result.rows = result.distinct = groups;
 	result.distinct_known = false;
-	if (arguments != NIL && (strcmp(name, "min") == 0 || strcmp(name, "max") == 0) &&
-		aggregate->aggtype == linitial_oid(aggregate->aggargtypes))
+	if (returns_an_argument((Node *) aggregate))
 	{
 		result = *(BhjProfile *) linitial(arguments);
 		result.dense = false;
@@ -280,7 +324,7 @@ has_own_statistics(PlannerInfo *root, Node *expression, BhjProfile *profile)
 BhjProfile
 bhj_computed_profile(PlannerInfo *root, Node *expression, BhjValueForm form)
 {
-	Arguments arguments = {root, NIL};
+	Arguments arguments = {root, BHJ_FORM_STORED};
 	BhjProfile result;
 	Oid function = function_of(expression);
 	Oid type = exprType(expression);
@@ -303,6 +347,8 @@ bhj_computed_profile(PlannerInfo *root, Node *expression, BhjValueForm form)
 
 	result = bhj_default_profile(expression, 1);
 	result.distinct_known = true;
+	if (result.width > 0)
+		arguments.form = returns_an_argument(expression) ? form : BHJ_FORM_EXPANDED;
 	expression_tree_walker(expression, collect_argument, &arguments);
 	foreach(cell, arguments.profiles)
 	{
@@ -331,12 +377,13 @@ bhj_computed_profile(PlannerInfo *root, Node *expression, BhjValueForm form)
 
 	if (result.width == 0)
 	{
-		if (arguments.profiles != NIL)
+		if (returns_an_argument(expression))
+			span_arguments(arguments.profiles, &result);
+		else if (arguments.profiles != NIL)
 			follow_range(function, arguments.profiles, &result);
 		result.distinct = Min(result.distinct, bhj_profile_positions(&result));
 	}
-	else if (IsA(expression, CaseExpr) || IsA(expression, CoalesceExpr) ||
-			 IsA(expression, MinMaxExpr) || IsA(expression, NullIfExpr))
+	else if (returns_an_argument(expression))
 		result.width = Max(widest, 1);
 	else if (type != NUMERICOID && get_typlen(type) == -1 && arguments.profiles != NIL)
 	{

@@ -7,6 +7,7 @@
 
 #include "access/stratnum.h"
 #include "catalog/pg_am.h"
+#include "catalog/pg_statistic.h"
 #include "catalog/pg_type.h"
 #include "commands/defrem.h"
 #include "miscadmin.h"
@@ -19,6 +20,9 @@
 #include "utils/selfuncs.h"
 
 #include "planner/estimate_internal.h"
+
+/* A column with this correlation is taken to rise or fall with the order of the rows. */
+#define ORDERED_CORRELATION 0.995
 
 bool
 bhj_has_statistics(PlannerInfo *root, Node *expression)
@@ -235,8 +239,66 @@ apply_list(ScalarArrayOpExpr *test, BhjProfile *profile, double *most_values)
 		narrow_range(profile, min, max);
 }
 
+static bool
+is_ordered(PlannerInfo *root, Node *column)
+{
+	VariableStatData data;
+	AttStatsSlot slot;
+	bool ordered = false;
+
+	examine_variable(root, column, 0, &data);
+	if (HeapTupleIsValid(data.statsTuple) &&
+		get_attstatsslot(&slot, data.statsTuple, STATISTIC_KIND_CORRELATION, InvalidOid,
+						 ATTSTATSSLOT_NUMBERS))
+	{
+		ordered = fabs(slot.numbers[0]) >= ORDERED_CORRELATION;
+		free_attstatsslot(&slot);
+	}
+	ReleaseVariableStats(data);
+	return ordered;
+}
+
+/* Does a filter keep one stretch of a table, as a range of dates does in one that only grows? */
+static bool
+keeps_a_stretch(PlannerInfo *root, Node *clause)
+{
+	OpExpr *comparison = (OpExpr *) clause;
+	Node *column;
+
+	if (!is_opclause(clause) || list_length(comparison->args) != 2)
+		return false;
+	column = bhj_strip_labels(linitial(comparison->args));
+	if (!IsA(column, Var))
+		column = bhj_strip_labels(lsecond(comparison->args));
+
+	switch (get_oprrest(comparison->opno))
+	{
+		case F_EQSEL:
+		case F_SCALARLTSEL:
+		case F_SCALARLESEL:
+		case F_SCALARGTSEL:
+		case F_SCALARGESEL:
+			return IsA(column, Var) && is_ordered(root, column);
+		default:
+			return false;
+	}
+}
+
+/* Leaves an ordered column the part of its values that lies in one stretch of the table. */
+static void
+apply_stretch(BhjProfile *profile, Selectivity share)
+{
+	double positions = bhj_profile_positions(profile);
+
+	profile->rows = clamp_row_est(profile->rows * share);
+	profile->distinct = Min(ceil(profile->distinct * share), bhj_profile_values(profile));
+	if (profile->width == 0 && positions < (double) (PG_INT64_MAX / 2))
+		profile->max = profile->min + (int64) Max(ceil(positions * share) - 1, 0);
+}
+
 /*
- * Applies those of a relation's filters that read this column alone.  They remove whole values,
+ * Applies those of a relation's filters that read this column alone, or one that runs parallel to
+ * it.  They remove whole values,
  * whereas the others remove some rows of every value.
  */
 void
@@ -246,6 +308,7 @@ bhj_apply_filters(PlannerInfo *root, Var *var, List *filters, BhjProfile *profil
 	bool unique = bhj_profile_is_unique(profile);
 	double most_values = INFINITY;
 	List *own = NIL;
+	List *stretches = NIL;
 	ListCell *cell;
 
 	foreach(cell, filters)
@@ -258,7 +321,11 @@ bhj_apply_filters(PlannerInfo *root, Var *var, List *filters, BhjProfile *profil
 		pull_varattnos(clause, var->varno, &columns);
 		if (!bms_get_singleton_member(columns, &column) ||
 			column + FirstLowInvalidHeapAttributeNumber != var->varattno)
+		{
+			if (keeps_a_stretch(root, clause))
+				stretches = lappend(stretches, filter);
 			continue;
+		}
 		own = lappend(own, filter);
 
 		if (IsA(clause, NullTest))
@@ -273,8 +340,14 @@ bhj_apply_filters(PlannerInfo *root, Var *var, List *filters, BhjProfile *profil
 		else
 			profile->dense &= IsA(clause, NullTest);
 	}
-	if (own == NIL || values <= 0 || isinf(values))
+	if (values <= 0 || isinf(values))
 		return;
+	if (own == NIL)
+	{
+		if (stretches != NIL && is_ordered(root, (Node *) var))
+			apply_stretch(profile, clauselist_selectivity(root, stretches, 0, JOIN_INNER, NULL));
+		return;
+	}
 
 	profile->rows =
 		clamp_row_est(profile->rows * clauselist_selectivity(root, own, 0, JOIN_INNER, NULL));

@@ -64,9 +64,10 @@ typedef struct BhjQueryCache
 {
 	PlannerInfo *root;
 	bool has_doubts;
-	List *opaque_joins;	 /* RestrictInfos */
-	List *blind_classes; /* EquivalenceClasses that have members with no statistics */
-	List *profiles;		 /* BhjCachedProfiles of other expressions than Vars */
+	List *opaque_joins; /* RestrictInfos */
+	List
+		*blind_classes; /* of the equivalence classes, those that have members with no statistics */
+	List *profiles;		/* BhjCachedProfiles of other expressions than Vars */
 	BhjRelCache rels[FLEXIBLE_ARRAY_MEMBER];
 } BhjQueryCache;
 
@@ -95,7 +96,7 @@ extern BhjProfile bhj_default_profile(Node *expression, double rows);
 extern bool bhj_statistics_profile(PlannerInfo *root, Node *expression, BhjProfile *profile);
 extern void bhj_merge_profile(BhjProfile *whole, const BhjProfile *part);
 extern void bhj_resize_profile(BhjProfile *profile, double rows);
-extern double bhj_count_groups(PlannerInfo *root, List *expressions, double rows, bool *known);
+extern double bhj_count_groups(PlannerInfo *root, List *expressions, double rows);
 
 /* estimate_exprs.c */
 

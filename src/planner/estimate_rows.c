@@ -10,7 +10,7 @@
  */
 #include "postgres.h"
 
-#include "access/heaptoast.h"
+#include "access/htup_details.h"
 #include "access/relation.h"
 #include "access/tableam.h"
 #include "access/transam.h"
@@ -23,6 +23,7 @@
 #include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"
 #include "parser/parsetree.h"
+#include "storage/bufmgr.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -108,7 +109,12 @@ bound_table(RelOptInfo *rel, RangeTblEntry *rte)
 	{
 		bound.grounds = BHJ_GROUND_DISK;
 		if (relation->rd_tableam == GetHeapamTableAmRoutine() && rte->tablesample == NULL)
-			bound = bound_of(most_heap_rows(relation, rel->pages), BHJ_GROUND_DISK);
+		{
+			/* Core allows a new table 10 pages, but partitions often stay empty for months. */
+			bool unused = IS_OTHER_REL(rel) && RelationGetNumberOfBlocks(relation) == 0;
+
+			bound = bound_of(unused ? 0 : most_heap_rows(relation, rel->pages), BHJ_GROUND_DISK);
+		}
 	}
 	relation_close(relation, NoLock);
 	return bound;
@@ -299,6 +305,9 @@ bound_base_rel(PlannerInfo *root, RelOptInfo *rel, BhjRelCache *cache)
 		/* The figure is for the filtered rows, and the other server's defaults are like ours. */
 		Selectivity guessed = clauselist_selectivity(root, opaque, 0, JOIN_INNER, NULL);
 
+		/* Core has taken so few rows for the whole table, and found an equality less selective. */
+		if (opaque != NIL && rel->tuples < DEFAULT_NUM_DISTINCT)
+			guessed = Min(guessed, DEFAULT_EQ_SEL);
 		bound = bound_of(guessed > 0 ? bound.rows / guessed : INFINITY, bound.grounds);
 		known = NIL;
 	}
@@ -508,10 +517,8 @@ multiply_by_calls(Node *node, void *context)
 static double
 bound_groups(PlannerInfo *subroot, List *clauses, double rows)
 {
-	List *expressions = get_sortgrouplist_exprs(clauses, subroot->parse->targetList);
-	bool known;
-
-	return bhj_count_groups(subroot, expressions, rows, &known);
+	return bhj_count_groups(subroot, get_sortgrouplist_exprs(clauses, subroot->parse->targetList),
+							rows);
 }
 
 /* The rows that a planned subquery returns. */

@@ -70,6 +70,22 @@ class Citus(unittest.TestCase):
             conn.execute("CREATE TEMP TABLE own AS SELECT generate_series(1, 100) AS k")
             bhjtest.same_as_stock(conn, "SELECT * FROM own a JOIN own b USING (k)")
 
+    def test_advice_is_left_to_shards(self):
+        query = "SELECT count(*) FROM fact JOIN dim USING (k)"
+        with self.coordinator.connect() as conn:
+            rows = conn.rows("SELECT relation, reason FROM bhj.advise($1) ORDER BY 1", query)
+        self.assertEqual([relation for relation, _ in rows], ["dim", "fact"])
+        self.assertTrue(all("its shards decide" in reason for _, reason in rows))
+
+    def test_an_intermediate_result_has_its_own_size(self):
+        query = """WITH c AS MATERIALIZED (SELECT id AS k FROM fact LIMIT 20000)
+                   SELECT count(*) FROM fact LEFT JOIN c USING (k) WHERE c.k IS NULL"""
+        with self.coordinator.connect() as conn:
+            conn.execute("BEGIN")
+            conn.execute("SET LOCAL bhj.force = on")
+            plan = str(conn.rows(f"EXPLAIN ANALYZE {query}"))
+        self.assertIn("Estimate Basis: corrected row count", plan)
+
     def test_hints_reach_shards(self):
         with self.coordinator.connect() as conn:
             conn.execute("BEGIN")

@@ -4,7 +4,7 @@
  *
  * Work on batches is priced as a share of core's own settings, in the proportion that it takes in
  * time: on the machines measured, cpu_tuple_cost stands for about 50 ns and cpu_operator_cost for
- * about 12 ns.  Pages keep their full price.  So a scan never looks cheaper than its I/O, and an
+ * about 12 ns.  Pages keep most of their price, several times what a cached one takes, so an
  * index nested loop that reads much less of a table keeps its place.
  *
  * A path's cost includes giving rows to a stock parent; a bhj parent takes that off again.
@@ -49,8 +49,12 @@
 #define TYPED_SHARE 0.25
 #define MOST_TYPED_OPERATORS 12
 
-/* The share of a page's cost that is CPU time, and so is divided among workers. */
-#define PAGE_CPU_SHARE 0.25
+/*
+ * A page that a BatchScan reads, in seq_page_cost, and the part of that which workers divide.  Any
+ * less, and a scan of a cached table would displace cached index lookups that are faster.
+ */
+#define SCAN_PAGE 0.6
+#define SCAN_PAGE_CPU 0.3
 
 /* Beyond this a lookup misses the nearer caches, and costs this many times as much. */
 #define CACHE_BYTES (1024.0 * 1024)
@@ -95,7 +99,7 @@ scan_saving(const Path *path)
 
 	get_tablespace_page_costs(rel->reltablespace, NULL, &page_cost);
 	return rel->tuples / divisor * ((1 - SCAN_ROW) * cpu_tuple_cost + quals - vectorized(quals)) +
-		   rel->pages * page_cost * PAGE_CPU_SHARE * (1 - 1 / divisor);
+		   rel->pages * page_cost * (1 - SCAN_PAGE + SCAN_PAGE_CPU * (1 - 1 / divisor));
 }
 
 /* What taking batches from a path saves, or if it gives only rows, costs. */

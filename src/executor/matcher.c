@@ -181,6 +181,8 @@ look_up(BhjMatcher *matcher, BhjBatch *input)
 		return;
 	}
 
+	/* A batch that the scan has filtered may still be to come, and its results are overwritten. */
+	matcher->key_filter.batch_id = 0;
 	if (matcher->skips_keys)
 	{
 		matcher->found = (BhjSelection){matcher->found_rows, 0};

@@ -152,6 +152,10 @@ class Advise(bhjtest.TestCase):
         both = self.conn.value("SELECT pg_table_size('split_0') + pg_table_size('split_1')")
         self.assertEqual(side.disk_bytes, int(both))
 
+        inner = "(SELECT v FROM fact JOIN split USING (k) WHERE v < 9 OFFSET 0) s"
+        side = self.side(f"SELECT count(*) FROM tiny JOIN {inner} ON v = j", "split")
+        self.assertEqual(side.disk_bytes, int(both))
+
     def test_forms_of_input(self):
         for query in [JOIN + ";\r\n", f"-- why\n{JOIN.lower()}", f"EXPLAIN ANALYZE {JOIN}",
                       f"CREATE TABLE copy AS {JOIN}", JOIN + " WHERE d.name = $1"]:

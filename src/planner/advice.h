@@ -7,11 +7,8 @@
 
 #include "planner/survey.h"
 
-/* The columns of bhj.advise() that the candidate does not give as they are. */
 typedef struct BhjAdvice
 {
-	char *relation;
-	int64 disk_bytes; /* -1 if it reads no local table */
 	char *reason;
 	char *advice; /* NULL if there is nothing to improve */
 } BhjAdvice;

@@ -98,8 +98,8 @@ report_candidates(ReturnSetInfo *result, List *candidates)
 		const BhjCandidate *candidate = lfirst(cell);
 		BhjAdvice advice = bhj_advise_on(candidate, candidates);
 		char *columns[ADVISE_COLUMNS] = {
-			[COLUMN_RELATION] = advice.relation,
-			[COLUMN_DISK_BYTES] = format_bytes((double) advice.disk_bytes),
+			[COLUMN_RELATION] = candidate->notes.relation,
+			[COLUMN_DISK_BYTES] = format_bytes((double) candidate->notes.disk_bytes),
 			[COLUMN_ESTIMATED_BYTES] = format_bytes(candidate->estimate.bytes),
 			[COLUMN_BASIS] = pstrdup(candidate->estimate.basis),
 			[COLUMN_BROADCAST] = candidate->verdict == BHJ_SIDE_BROADCAST ? "true" : "false",

@@ -100,6 +100,8 @@ bhj_survey_level(BhjSurvey *survey, BhjHintSet *hints, PlannerInfo *root)
 		RelOptInfo *rel = find_base_rel(root, i);
 		BhjCandidate *candidate = find_candidate(survey, root, rel);
 
+		candidate->notes = bhj_take_side_notes(root, rel);
+
 		/* With no keys to go by, this is the size of its columns. */
 		if (candidate->verdict <= BHJ_SIDE_REFUSED)
 			candidate->estimate = bhj_estimate_broadcast(&(BhjBuildSide){
@@ -126,6 +128,7 @@ bhj_survey_broadcast(BhjSurvey *survey, const BhjJoinPath *path)
 	const BhjJoin *join = path->join;
 	BhjCandidate *candidate = find_candidate(survey, join->build.root, join->build.rel);
 
+	candidate->notes = bhj_take_side_notes(candidate->root, candidate->rel);
 	candidate->verdict = BHJ_SIDE_BROADCAST;
 	candidate->demand = join->hinted ? BHJ_HINTED : unhinted_demand();
 	candidate->estimate = join->estimate;

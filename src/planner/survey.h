@@ -6,6 +6,7 @@
 #define BHJ_SURVEY_H
 
 #include "planner/join.h"
+#include "planner/side_notes.h"
 #include "planner/steer.h"
 
 /* How near a side came to being broadcast.  Of its pairings, the one that came nearest counts. */
@@ -30,6 +31,7 @@ typedef struct BhjCandidate
 	const BhjHint *hint; /* the one that forbids its broadcast, or asks for another method */
 	bool among_hints;	 /* some hint was followed at its query level */
 	BhjEstimate estimate;
+	BhjSideNotes notes;
 	Relids probe_relids; /* if it is broadcast, the other side */
 } BhjCandidate;
 

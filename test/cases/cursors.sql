@@ -47,6 +47,7 @@ BEGIN
       n := n + 1;
       s := s + x + length(t);
     END LOOP;
+    CLOSE c;
     RAISE EXCEPTION 'undo';
   EXCEPTION WHEN raise_exception THEN NULL;
   END;

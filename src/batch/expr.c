@@ -285,17 +285,25 @@ bhj_eval_strict(BhjExpr *expr, BhjExpr **args, int nargs, const BhjBatch *batch,
 	return present;
 }
 
-/* The batch must not be empty. */
+/* A null in any of the first nstrict results removes its row before the next is computed. */
 void
-bhj_exprs_eval(List *exprs, const BhjBatch *batch, BhjVector *vectors)
+bhj_exprs_eval(List *exprs, int nstrict, BhjBatch *batch, BhjVector *vectors)
 {
 	ListCell *cell;
 
 	foreach(cell, exprs)
 	{
 		BhjExpr *expr = lfirst(cell);
+		BhjVector *vector = &vectors[foreach_current_index(cell)];
 
-		vectors[foreach_current_index(cell)] = expr->eval(expr, batch, batch->selection);
+		*vector =
+			batch->selection.count > 0 ? expr->eval(expr, batch, batch->selection) : (BhjVector){0};
+		if (foreach_current_index(cell) < nstrict)
+		{
+			batch->selection =
+				bhj_select_not_null(vector, 1, batch->selection, batch->selection.rows);
+			vector->nulls = NULL;
+		}
 	}
 }
 

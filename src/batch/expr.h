@@ -50,7 +50,7 @@ extern Bitmapset *bhj_columns_of(Node *node);
 extern int bhj_plain_column(Expr *expr);
 extern void bhj_check_execute(Oid function, Oid user);
 
-extern void bhj_exprs_eval(List *exprs, const BhjBatch *batch, BhjVector *vectors);
+extern void bhj_exprs_eval(List *exprs, int nstrict, BhjBatch *batch, BhjVector *vectors);
 extern void bhj_expr_filter(BhjExpr *expr, BhjBatch *batch);
 extern int bhj_exprs_filter(List *exprs, BhjBatch *batch);
 

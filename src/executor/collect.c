@@ -166,20 +166,15 @@ run_child(Collector *collector)
 	while ((batch = bhj_input_next(exchange->input)) != NULL)
 	{
 		int count = batch->selection.count;
-		BhjSelection keyed;
 
 		/* Every operator is strict, so a row with a null key matches nothing. */
-		bhj_exprs_eval(exchange->columns, batch, vectors);
-		keyed = bhj_select_not_null(vectors, exchange->spec.nkeys, batch->selection,
-									batch->selection.rows);
-		collector->saw_null_key |= keyed.count < count;
-		for (int i = 0; i < exchange->spec.nkeys; i++)
-			vectors[i].nulls = NULL;
+		bhj_exprs_eval(exchange->columns, exchange->spec.nkeys, batch, vectors);
+		collector->saw_null_key |= batch->selection.count < count;
 
-		pg_atomic_add_fetch_u64(&collector->rendezvous->rows, keyed.count);
+		pg_atomic_add_fetch_u64(&collector->rendezvous->rows, batch->selection.count);
 		if (instrument != NULL)
 			instrument->tuplecount += count;
-		add_rows(collector, vectors, keyed);
+		add_rows(collector, vectors, batch->selection);
 	}
 	collector->rendezvous->contributions[collector->contribution].saw_null_key =
 		collector->saw_null_key;

@@ -171,6 +171,15 @@ start_pairs(BhjMatcher *matcher)
 	matcher->step = found.count > 0 ? BHJ_MATCH_PAIRS : BHJ_MATCH_REST;
 }
 
+/* Sets key_vectors, and removes the rows with a null key where those can give no result. */
+void
+bhj_matcher_eval_keys(BhjMatcher *matcher, BhjBatch *input)
+{
+	bool strict = bhj_needs_match(matcher->type) || matcher->nulls_match;
+
+	bhj_exprs_eval(matcher->keys, strict ? matcher->probe.nkeys : 0, input, matcher->key_vectors);
+}
+
 static void
 look_up(BhjMatcher *matcher, BhjBatch *input)
 {
@@ -189,10 +198,9 @@ look_up(BhjMatcher *matcher, BhjBatch *input)
 		return;
 	}
 
-	bhj_exprs_eval(matcher->keys, input, matcher->key_vectors);
-	if (matcher->nulls_match)
-		input->selection =
-			bhj_select_not_null(matcher->key_vectors, 1, input->selection, input->selection.rows);
+	/* The filtered batch may yet come, after pairs or copied rows, but its results will be gone. */
+	matcher->key_filter.batch_id = 0;
+	bhj_matcher_eval_keys(matcher, input);
 	matcher->found = bhj_probe_find(&matcher->probe, matcher->key_vectors, input->selection,
 									matcher->found_rows);
 }

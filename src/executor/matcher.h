@@ -52,6 +52,7 @@ typedef struct BhjMatcher
 
 extern void bhj_matcher_init(BhjMatcher *matcher, List *hash_clauses, int ntable_columns);
 extern void bhj_matcher_use_table(BhjMatcher *matcher, const BhjTable *table);
+extern void bhj_matcher_eval_keys(BhjMatcher *matcher, BhjBatch *input);
 extern void bhj_matcher_start(BhjMatcher *matcher, BhjBatch *input);
 extern BhjBatch *bhj_matcher_next(BhjMatcher *matcher);
 

@@ -87,10 +87,7 @@ partition_probe_rows(BhjPartitionedJoin *join, BhjPartitioner *partitioner, BhjB
 	BhjMatcher *matcher = join->matcher;
 	uint32 hashes[BHJ_BATCH_ROWS];
 
-	bhj_exprs_eval(matcher->keys, batch, matcher->key_vectors);
-	if (bhj_needs_match(matcher->type))
-		batch->selection = bhj_select_not_null(matcher->key_vectors, matcher->probe.nkeys,
-											   batch->selection, batch->selection.rows);
+	bhj_matcher_eval_keys(matcher, batch);
 	bhj_keys_hash(matcher->probe.keys, matcher->probe.nkeys, matcher->key_vectors, batch->selection,
 				  hashes);
 	for (int i = 0; i < join->probe_spec.ncolumns; i++)

@@ -122,8 +122,10 @@ take_tuples(BhjHeapPages *pages, Buffer buffer, const char *next_page, bool all_
 	BhjHeapTuples *tuples = &pages->tuples;
 	const char *page = BufferGetPage(buffer);
 	const ItemIdData *items = ((const PageHeaderData *) page)->pd_linp;
-	const ItemIdData *next_items = ((const PageHeaderData *) next_page)->pd_linp;
 	size_t nitems = PageGetMaxOffsetNumber((Page) page);
+	size_t step = (BLCKSZ - LINE_POINTER_LINES * CACHE_LINE) / Max(nitems, 1);
+	const char *fetched = next_page + LINE_POINTER_LINES * CACHE_LINE;
+	const char *fetch_to = fetched;
 	bool may_repeat = IsMVCCSnapshot(pages->scan->rs_snapshot) && !pages->serializable;
 	uint64 known_visible = PG_UINT64_MAX;
 	size_t count = tuples->count;
@@ -132,13 +134,11 @@ take_tuples(BhjHeapPages *pages, Buffer buffer, const char *next_page, bool all_
 
 	for (size_t i = 0; i < nitems; i++)
 	{
-		/* The next page is not locked and may be shorter, but any address will do for a hint. */
-		const char *ahead =
-			next_page + next_items[i].lp_off + offsetof(HeapTupleHeaderData, t_infomask2);
 		HeapTupleHeader header = (HeapTupleHeader) (page + items[i].lp_off);
 
-		bhj_prefetch(ahead);
-		bhj_prefetch(ahead + CACHE_LINE);
+		/* Spread over the loop, because the processor queues only so many. */
+		for (fetch_to += step; fetched < fetch_to; fetched += CACHE_LINE)
+			bhj_prefetch(fetched);
 		if (!ItemIdIsNormal(&items[i]))
 			continue;
 

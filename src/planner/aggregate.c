@@ -172,7 +172,7 @@ make_partial_aggregate(const Aggregation *aggregation, Path *input, bool paralle
 	if (!parallel)
 		return path;
 
-	rows = path->rows * path->parallel_workers;
+	rows = path->rows * (path->parallel_workers + (parallel_leader_participation ? 1 : 0));
 	return (Path *) create_gather_path(aggregation->root, aggregation->rel, path, path->pathtarget,
 									   NULL, &rows);
 }
@@ -181,12 +181,15 @@ static void
 add_finalize_path(const Aggregation *aggregation, Path *input, AggStrategy strategy)
 {
 	RelOptInfo *rel = aggregation->rel;
+	double groups = Min(aggregation->groups, input->rows);
+	AggPath *path =
+		create_agg_path(aggregation->root, rel, input, rel->reltarget, strategy,
+						AGGSPLIT_FINAL_DESERIAL, bhj_group_clause(aggregation->root),
+						(List *) aggregation->extra->havingQual, &aggregation->final_costs, groups);
 
-	add_path(rel,
-			 (Path *) create_agg_path(aggregation->root, rel, input, rel->reltarget, strategy,
-									  AGGSPLIT_FINAL_DESERIAL, bhj_group_clause(aggregation->root),
-									  (List *) aggregation->extra->havingQual,
-									  &aggregation->final_costs, aggregation->groups));
+	/* The rest of the plan goes by core's estimate, whatever we hope for. */
+	path->path.rows = clamp_row_est(path->path.rows * aggregation->groups / groups);
+	add_path(rel, &path->path);
 }
 
 static void

@@ -256,11 +256,33 @@ bhj_cost_join(PlannerInfo *root, BhjJoinPath *join_path, Cost probe_cost, bool p
 	bhj_set_disabled_nodes(path, bhj_disabled_nodes(probe) + bhj_disabled_nodes(build));
 }
 
+/*
+ * Core takes an expression to have as many values as its columns, but one is mostly grouped by
+ * because it has far fewer.  If not, a partial aggregation does little harm.
+ */
+static double
+likely_groups(PlannerInfo *root, List *keys, double rows)
+{
+	List *columns = NIL;
+	double groups = 1;
+	ListCell *cell;
+
+	foreach(cell, keys)
+	{
+		if (bhj_plain_column(lfirst(cell)) == -1)
+			groups *= DEFAULT_NUM_DISTINCT;
+		else
+			columns = lappend(columns, lfirst(cell));
+	}
+	return Min(groups * estimate_num_groups(root, columns, rows, NULL, NULL),
+			   estimate_num_groups(root, keys, rows, NULL, NULL));
+}
+
 /* With more groups than fit, only the rows of those that are in memory get merged. */
 static double
 partial_groups(PlannerInfo *root, const Path *input, List *keys, int naggregates)
 {
-	double groups = keys != NIL ? estimate_num_groups(root, keys, input->rows, NULL, NULL) : 1;
+	double groups = likely_groups(root, keys, input->rows);
 	double room =
 		(double) get_hash_memory_limit() /
 		(GROUP_BYTES + list_length(keys) * GROUP_KEY_BYTES + naggregates * GROUP_STATE_BYTES);

@@ -20,6 +20,8 @@
 #define ARRAY_SIZE_PER_ROW 16
 #define MAX_ARRAY_SIZE (1 << 22)
 
+#define PACK_SIZE ((Size) 10 * 1024)
+
 typedef struct Key
 {
 	int column;
@@ -43,6 +45,8 @@ struct BhjGroups
 	BhjKeyMap map;
 	uint32 capacity; /* of the keys' arrays */
 	MemoryContext memory;
+	char *pack;
+	Size pack_free;
 
 	uint32 *array; /* group numbers, or BHJ_NO_KEY */
 	double max_array_size;
@@ -70,6 +74,23 @@ resize(void *array, Size size, MemoryContext memory)
 	return array == NULL ? MemoryContextAllocHuge(memory, size) : repalloc_huge(array, size);
 }
 
+/* Short values are packed together, where palloc would more than double their size. */
+static Datum
+keep_value(BhjGroups *groups, Datum value, BhjType type)
+{
+	Size size = type.by_value ? 0 : bhj_value_size(DatumGetPointer(value), type.length);
+
+	if (type.by_value || size > PACK_SIZE / 8)
+		return bhj_copy_value(value, type, groups->memory);
+	if (MAXALIGN(size) > groups->pack_free)
+	{
+		groups->pack = MemoryContextAlloc(groups->memory, PACK_SIZE);
+		groups->pack_free = PACK_SIZE;
+	}
+	groups->pack_free -= MAXALIGN(size);
+	return PointerGetDatum(memcpy(groups->pack + groups->pack_free, DatumGetPointer(value), size));
+}
+
 static void
 save_keys(void *arg, const BhjVector *vectors, const uint32 *numbers, BhjSelection selection)
 {
@@ -90,7 +111,7 @@ save_keys(void *arg, const BhjVector *vectors, const uint32 *numbers, BhjSelecti
 			bool isnull = bhj_is_null(vectors[i], row);
 
 			key->values[numbers[row]] =
-				isnull ? 0 : bhj_copy_value(vectors[i].values[row], key->type, groups->memory);
+				isnull ? 0 : keep_value(groups, vectors[i].values[row], key->type);
 			key->nulls[numbers[row]] = isnull;
 			key->any_null |= isnull;
 		}
@@ -302,6 +323,12 @@ bhj_groups_count(const BhjGroups *groups)
 	return groups->map.nkeys;
 }
 
+void
+bhj_groups_reserve(BhjGroups *groups, uint32 capacity)
+{
+	bhj_keymap_reserve(&groups->map, capacity);
+}
+
 /* It doubles when a batch might bring more groups than that. */
 uint32
 bhj_groups_capacity(const BhjGroups *groups)
@@ -328,6 +355,7 @@ bhj_groups_clear(BhjGroups *groups)
 	MemoryContextReset(groups->memory);
 	groups->map = (BhjKeyMap){.memory = groups->memory};
 	groups->capacity = 0;
+	groups->pack_free = 0;
 	groups->array = NULL;
 	for (int i = 0; i < groups->nkeys; i++)
 		groups->keys[i] = (Key){groups->keys[i].column, groups->keys[i].type};

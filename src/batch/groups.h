@@ -13,6 +13,7 @@ extern BhjGroups *bhj_groups_create(int nkeys, const int *columns, const BhjType
 									Size memory_limit);
 extern void bhj_groups_find(BhjGroups *groups, const BhjBatch *batch, uint32 *numbers);
 extern uint32 bhj_groups_count(const BhjGroups *groups);
+extern void bhj_groups_reserve(BhjGroups *groups, uint32 capacity);
 extern uint32 bhj_groups_capacity(const BhjGroups *groups);
 extern Size bhj_groups_bytes(const BhjGroups *groups);
 extern Datum bhj_group_key(const BhjGroups *groups, uint32 group, int key, bool *isnull);

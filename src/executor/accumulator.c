@@ -30,7 +30,7 @@
 	X(FLOAT_SUM, squares)                                                                          \
 	X(FLOAT_MIN, squares)                                                                          \
 	X(FLOAT_MAX, squares)                                                                          \
-	X(FLOAT_MOMENTS, owed)                                                                         \
+	X(FLOAT_MOMENTS, overflow)                                                                     \
 	X(DECIMAL_MIN, squares)                                                                        \
 	X(DECIMAL_MAX, squares)                                                                        \
 	X(BIGINT_SUM, end)                                                                             \
@@ -43,6 +43,16 @@ typedef enum Loop
 {
 	FOR_EACH_LOOP(AS_ENUM) LOOP_NONE
 } Loop;
+
+/*
+ * The wide sums hand their total to core's state when it overflows.  That counts as one input, so
+ * the other inputs are owed to it.
+ */
+typedef struct Overflow
+{
+	BhjTransitionState core;
+	uint64 owed;
+} Overflow;
 
 /* Zeroed, it has seen no input. */
 typedef struct State
@@ -58,13 +68,7 @@ typedef struct State
 		float8 squares;
 		int64 scale;
 	};
-
-	/*
-	 * The wide sums hand their total to core's state when it overflows.  That counts as one input,
-	 * so the other inputs are owed to it.
-	 */
-	uint64 owed;
-	BhjTransitionState core;
+	Overflow *overflow;
 	char end[FLEXIBLE_ARRAY_MEMBER];
 } State;
 
@@ -80,7 +84,9 @@ struct BhjAccumulator
 	List *args;
 	BhjVector *vectors;
 	BhjTransition *transition;
-	MemoryContext memory;
+	ExprContext *states_context;
+	ExprContext *row_context;
+	MemoryContext memory; /* theirs */
 	MemoryContext scratch;
 	char *states;
 };
@@ -130,8 +136,10 @@ bhj_accumulator_create(BhjExprScope *scope, Aggref *aggref, List *inputs, ExprCo
 
 	self->aggref = aggref;
 	self->is_float4 = nargs > 0 && linitial_oid(aggref->aggargtypes) == FLOAT4OID;
+	self->states_context = states;
+	self->row_context = scope->node->ps.ps_ExprContext;
 	self->memory = states->ecxt_per_tuple_memory;
-	self->scratch = scope->node->ps.ps_ExprContext->ecxt_per_tuple_memory;
+	self->scratch = self->row_context->ecxt_per_tuple_memory;
 	self->vectors = palloc0(Max(nargs, 1) * sizeof(BhjVector));
 	for (int i = 0; i < nargs; i++)
 		self->args = lappend(self->args, bhj_expr_compile_as(scope, list_nth(inputs, i), decimal));
@@ -164,8 +172,10 @@ bhj_accumulator_reserve(BhjAccumulator *self, uint32 old_groups, uint32 groups)
 static void
 feed_core(BhjAccumulator *self, State *state, Datum value)
 {
+	if (state->overflow == NULL)
+		state->overflow = MemoryContextAllocZero(self->memory, sizeof(Overflow));
 	*bhj_transition_arguments(self->transition) = (NullableDatum){value, false};
-	bhj_transition_advance(self->transition, &state->core);
+	bhj_transition_advance(self->transition, &state->overflow->core);
 }
 
 /* Uses the current memory context. */
@@ -178,7 +188,7 @@ hand_over_total(BhjAccumulator *self, State *state)
 			  self->loop == LOOP_BIGINT_SUM ?
 				  Int64GetDatum(state->value) :
 				  NumericGetDatum(int64_div_fast_to_numeric(state->value, (int) state->scale)));
-	state->owed += state->count - 1;
+	state->overflow->owed += state->count - 1;
 	state->count = state->value = 0;
 }
 
@@ -383,20 +393,33 @@ make_array(Datum *values, int count, Oid type)
 		construct_array(values, count, type, sizeof(Datum), true, TYPALIGN_DOUBLE));
 }
 
+/* The state is used up. */
 static Datum
 wide_sum_result(BhjAccumulator *self, State *state, bool *isnull)
 {
+	Overflow unused = {0};
+	Datum result;
+
+	/* Core's state is many times larger than ours, so it must not last beyond this row. */
+	if (state->overflow == NULL)
+	{
+		state->overflow = &unused;
+		bhj_transition_use_memory(self->transition, self->row_context);
+	}
 	hand_over_total(self, state);
-	if (self->needs_count && state->owed > 0)
+	if (self->needs_count && state->overflow->owed > 0)
 		bhj_transition_add_zeros(
-			self->transition, &state->core,
+			self->transition, &state->overflow->core,
 			self->loop == LOOP_BIGINT_SUM ? Int64GetDatum(0) : NumericGetDatum(int64_to_numeric(0)),
-			state->owed);
-	state->owed = 0;
-	return bhj_transition_result(self->transition, &state->core, isnull);
+			state->overflow->owed);
+	result = bhj_transition_result(self->transition, &state->overflow->core, isnull);
+
+	bhj_transition_use_memory(self->transition, self->states_context);
+	state->overflow = NULL;
+	return result;
 }
 
-/* A group's partial result.  Uses the current memory context. */
+/* A group's partial result, which can be had once.  Uses the current memory context. */
 Datum
 bhj_accumulator_result(BhjAccumulator *self, uint32 group, bool *isnull)
 {

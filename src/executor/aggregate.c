@@ -18,6 +18,10 @@
 #include "executor/plan.h"
 #include "executor/producer.h"
 
+/* The rest is for what the last batch may add. */
+#define USABLE_MEMORY 0.9
+#define MIN_GROWTH 1.1
+
 typedef struct AggregateNode
 {
 	CustomScanState node;
@@ -27,7 +31,7 @@ typedef struct AggregateNode
 	int nkeys;
 	int *key_columns;
 	List *accumulators;
-	List *outputs; /* for each Aggref, its accumulator; identical states share one */
+	List *sources; /* for each Aggref, the first that has the same state */
 
 	Size memory_limit;
 	ExprContext *states;
@@ -68,6 +72,8 @@ nth_aggref(const AggregateNode *self, int n)
 static void
 define_accumulators(AggregateNode *self, List *inputs)
 {
+	BhjAccumulator **by_aggref = palloc(list_length(inputs) * sizeof(BhjAccumulator *));
+
 	for (int i = 0; i < list_length(inputs); i++)
 	{
 		Aggref *aggref = nth_aggref(self, i);
@@ -75,13 +81,13 @@ define_accumulators(AggregateNode *self, List *inputs)
 
 		while (nth_aggref(self, same)->aggtransno != aggref->aggtransno)
 			same++;
+		self->sources = lappend_int(self->sources, same);
+		by_aggref[i] = same < i ? by_aggref[same] :
+								  bhj_accumulator_create(self->scope, aggref, list_nth(inputs, i),
+														 self->states);
 		if (same == i)
-			self->accumulators = lappend(
-				self->accumulators,
-				bhj_accumulator_create(self->scope, aggref, list_nth(inputs, i), self->states));
-		self->outputs = lappend(self->outputs, same == i ? llast(self->accumulators) :
-														   list_nth(self->outputs, same));
-		bhj_accumulator_share(llast(self->outputs), aggref);
+			self->accumulators = lappend(self->accumulators, by_aggref[i]);
+		bhj_accumulator_share(by_aggref[i], aggref);
 	}
 }
 
@@ -134,28 +140,38 @@ add_batch(AggregateNode *self, const BhjBatch *batch)
 	self->capacity = capacity;
 }
 
+/* Makes room for one more batch's groups.  Returns false if the memory is used up. */
 static bool
-is_full(const AggregateNode *self)
+make_room(AggregateNode *self)
 {
-	bool may_double = self->ngroups + BHJ_BATCH_ROWS > self->capacity;
-	Size used;
+	double used;
+	double capacity;
 
 	/* One group gains nothing by starting again. */
 	if (self->ngroups <= 1)
-		return false;
-	used = bhj_groups_bytes(self->groups) +
-		   MemoryContextMemAllocated(self->states->ecxt_per_tuple_memory, true);
+		return true;
 
-	/* Leave room for what one more batch may bring. */
-	return used > (may_double ? self->memory_limit / 2 : self->memory_limit / 8 * 7) ||
-		   self->capacity > BHJ_MAX_KEYS / 4;
+	used = (double) (bhj_groups_bytes(self->groups) +
+					 MemoryContextMemAllocated(self->states->ecxt_per_tuple_memory, true));
+	if (self->ngroups + BHJ_BATCH_ROWS <= self->capacity)
+		return used < (double) self->memory_limit * USABLE_MEMORY;
+
+	/* Supposing that later groups are like those so far. */
+	capacity = self->ngroups * (double) self->memory_limit * USABLE_MEMORY / used;
+	if (self->ngroups < BHJ_BATCH_ROWS)
+		return capacity > self->ngroups;
+	capacity = Min(capacity, Min(self->capacity * 2.0 + BHJ_BATCH_ROWS, BHJ_MAX_KEYS / 2));
+	if (capacity < self->ngroups * MIN_GROWTH + BHJ_BATCH_ROWS)
+		return false;
+	bhj_groups_reserve(self->groups, (uint32) capacity);
+	return true;
 }
 
 static void
 fill_groups(AggregateNode *self)
 {
 	clear_groups(self);
-	while (!self->input_ended && !is_full(self))
+	while (!self->input_ended && make_room(self))
 	{
 		const BhjBatch *batch = bhj_input_next(self->input);
 
@@ -173,7 +189,7 @@ aggregate_exec(CustomScanState *node)
 	AggregateNode *self = (AggregateNode *) node;
 	ExprContext *econtext = node->ss.ps.ps_ExprContext;
 	TupleTableSlot *slot = node->ss.ss_ScanTupleSlot;
-	int column = self->ninput_columns;
+	int naccumulators = 0;
 	MemoryContext caller;
 	ListCell *cell;
 
@@ -189,11 +205,17 @@ aggregate_exec(CustomScanState *node)
 
 	ResetExprContext(econtext);
 	caller = MemoryContextSwitchTo(econtext->ecxt_per_tuple_memory);
-	foreach(cell, self->outputs)
+	foreach(cell, self->sources)
 	{
-		slot->tts_values[column] =
-			bhj_accumulator_result(lfirst(cell), self->next_group, &slot->tts_isnull[column]);
-		column++;
+		int column = self->ninput_columns + foreach_current_index(cell);
+		int source = self->ninput_columns + lfirst_int(cell);
+
+		if (source == column)
+			slot->tts_values[column] =
+				bhj_accumulator_result(list_nth(self->accumulators, naccumulators++),
+									   self->next_group, &slot->tts_isnull[column]);
+		slot->tts_values[column] = slot->tts_values[source];
+		slot->tts_isnull[column] = slot->tts_isnull[source];
 	}
 	MemoryContextSwitchTo(caller);
 	self->next_group++;

@@ -113,6 +113,12 @@ bhj_transition_create(Aggref *aggref, ExprContext *states)
 	return transition;
 }
 
+void
+bhj_transition_use_memory(BhjTransition *transition, ExprContext *states)
+{
+	transition->context.curaggcontext = states;
+}
+
 /* Where the caller puts the inputs for bhj_transition_advance. */
 NullableDatum *
 bhj_transition_arguments(BhjTransition *transition)

@@ -18,6 +18,7 @@ typedef struct BhjTransitionState
 } BhjTransitionState;
 
 extern BhjTransition *bhj_transition_create(Aggref *aggref, ExprContext *states);
+extern void bhj_transition_use_memory(BhjTransition *transition, ExprContext *states);
 extern NullableDatum *bhj_transition_arguments(BhjTransition *transition);
 extern void bhj_transition_advance(BhjTransition *transition, BhjTransitionState *state);
 extern void bhj_transition_add_zeros(BhjTransition *transition, BhjTransitionState *state,

@@ -63,7 +63,7 @@
 /* For a group of a partial aggregation: its slot, each key, each state. */
 #define GROUP_BYTES 20
 #define GROUP_KEY_BYTES 16
-#define GROUP_STATE_BYTES 40
+#define GROUP_STATE_BYTES 24
 
 /* As core's get_parallel_divisor, which is static. */
 static double

@@ -29,6 +29,9 @@
  */
 #define GROWING_DISTINCT_FRACTION 0.1
 
+/* A value that is expected to occur this often is sure to occur. */
+#define SURE_OCCURRENCES 20
+
 /* What follows from the type alone. */
 BhjProfile
 bhj_default_profile(Node *expression, double rows)
@@ -62,11 +65,13 @@ bhj_resize_profile(BhjProfile *profile, double rows)
 
 	if (rows < profile->rows && profile->distinct > 0)
 	{
+		double kept = rows / profile->rows;
+		double repeats = values / profile->distinct;
 		double missed = 0;
 
-		if (isfinite(values))
-			missed = profile->distinct *
-					 pow(1 - rows / profile->rows, Max(values / profile->distinct, 1));
+		/* The usual cases do without pow(), which would be the dearest step of an estimate. */
+		if (isfinite(values) && repeats * kept < SURE_OCCURRENCES)
+			missed = profile->distinct * (repeats <= 1 ? 1 - kept : pow(1 - kept, repeats));
 		profile->distinct -= missed;
 		profile->dense &= missed < 0.5;
 	}

@@ -127,4 +127,11 @@ typedef struct ReadStream ReadStream;
 #define read_stream_end(stream) ((void) 0)
 #endif
 
+/* Before 18, a set operation reads both of its inputs through one Append. */
+#if PG_VERSION_NUM >= 180000
+#define bhj_set_op_inputs(path) list_make2((path)->leftpath, (path)->rightpath)
+#else
+#define bhj_set_op_inputs(path) list_make1((path)->subpath)
+#endif
+
 #endif

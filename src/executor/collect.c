@@ -153,6 +153,13 @@ run_child(Collector *collector)
 	Instrumentation *instrument = exchange->node.ss.ps.instrument;
 	BhjBatch *batch;
 
+	/* The guard found no probe row, yet a worker did. */
+	if (exchange->child == NULL)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("rows to be joined with \"%s\" changed during the query",
+					   bhj_exchange_relation(exchange)),
+				errhint("A function in the query's conditions may have to be marked VOLATILE."));
+
 	if (exchange->child_has_run)
 	{
 		/* A child that is hidden from core was not told of changed parameters. */

@@ -108,6 +108,41 @@ bhj_exchange_report(BhjExchange *exchange, const BhjBroadcastReport *report)
 	SpinLockRelease(&shared->mutex);
 }
 
+/* Core numbers a plan's nodes from the top down, and a join's outer side before its inner. */
+int
+bhj_exchange_probe_nodes(const BhjExchange *exchange)
+{
+	return exchange->node.ss.ps.plan->plan_node_id - exchange->probe->plan_node_id;
+}
+
+void
+bhj_exchange_set_probe(BhjExchange *exchange, Plan *probe)
+{
+	exchange->probe = probe;
+	exchange->pruned = palloc0(bhj_exchange_probe_nodes(exchange) * sizeof(bool));
+}
+
+void
+bhj_exchange_note_pruned(BhjExchange *exchange, const Plan *scan)
+{
+	bool *flags = exchange->shared_pruned != NULL ? exchange->shared_pruned : exchange->pruned;
+	int node = scan->plan_node_id - exchange->probe->plan_node_id;
+
+	Assert(node >= 0 && node < bhj_exchange_probe_nodes(exchange));
+	flags[node] = true;
+}
+
+/* Each partition counts once, however many processes and rescans have skipped it. */
+int
+bhj_exchange_count_pruned(const BhjExchange *exchange)
+{
+	int count = 0;
+
+	for (int node = 0; node < bhj_exchange_probe_nodes(exchange); node++)
+		count += exchange->pruned[node];
+	return count;
+}
+
 static void
 obtain(BhjExchange *exchange)
 {
@@ -212,6 +247,7 @@ exchange_end(CustomScanState *node)
 
 	bhj_exchange_forget(exchange);
 	bhj_broadcast_replace(exchange->broadcast, NULL);
+	ExecEndNode(exchange->scout);
 	ExecEndNode(exchange->child);
 }
 

@@ -45,12 +45,24 @@ typedef struct BhjExchange
 
 	bool gather_decides; /* whether parameters have changed */
 	struct BhjSavedParams *params;
+
+	Plan *probe;	  /* its join's other side */
+	PlanState *scout; /* a second instance of that, for a guarded exchange to look into */
+	BhjInput *scout_input;
+
+	/* A flag for each node of the probe side: is it a partition that the keys have ruled out? */
+	bool *pruned;
+	bool *shared_pruned;
 } BhjExchange;
 
 /* exchange.c */
 extern BhjTable *bhj_exchange_get(BhjExchange *exchange);
 extern List *bhj_exchange_open_runs(BhjExchange *exchange, int partition);
 extern void bhj_exchange_close_runs(BhjExchange *exchange, List *runs);
+extern void bhj_exchange_set_probe(BhjExchange *exchange, Plan *probe);
+extern int bhj_exchange_probe_nodes(const BhjExchange *exchange);
+extern void bhj_exchange_note_pruned(BhjExchange *exchange, const Plan *scan);
+extern int bhj_exchange_count_pruned(const BhjExchange *exchange);
 extern void bhj_exchange_forget(BhjExchange *exchange);
 extern void bhj_exchange_report(BhjExchange *exchange, const BhjBroadcastReport *report);
 extern const char *bhj_exchange_relation(const BhjExchange *exchange);

@@ -102,17 +102,40 @@ offer_table(BhjBroadcast *broadcast, BhjRendezvous *rendezvous)
 	bhj_rendezvous_publish(rendezvous, broadcast->table->segment);
 }
 
+/* Runs the probe side up to its first row, in an instance that shares no scan with the workers. */
+static bool
+probe_has_row(BhjExchange *exchange)
+{
+	if (exchange->scout == NULL)
+	{
+		exchange->scout = ExecInitNode(exchange->probe, exchange->node.ss.ps.state, 0);
+		exchange->scout_input = bhj_input_create(exchange->scout);
+		bhj_input_limit_look_ahead(exchange->scout_input, false);
+	}
+	else
+	{
+		UpdateChangedParamSet(exchange->scout, exchange->probe->extParam);
+		bhj_input_rescan(exchange->scout_input);
+	}
+	return bhj_input_next(exchange->scout_input) != NULL;
+}
+
 static void
 collect_in_leader(BhjExchange *exchange)
 {
 	EState *estate = exchange->node.ss.ps.state;
-
-	/* A Gather in one of the child's subplans would leave this NULL. */
+	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
 	struct dsa_area *area = estate->es_query_dsa;
 
-	bhj_exchange_forget(exchange);
-	bhj_broadcast_replace(exchange->broadcast, NULL);
-	bhj_table_release(bhj_exchange_get(exchange));
+	/* What runs here is no part of this Gather, and may have a Gather of its own. */
+	estate->es_query_dsa = NULL;
+	if (!exchange->options->guarded || probe_has_row(exchange))
+	{
+		bhj_exchange_forget(exchange);
+		bhj_broadcast_replace(exchange->broadcast, NULL);
+		bhj_table_release(bhj_exchange_get(exchange));
+	}
+	MemoryContextSwitchTo(caller);
 	estate->es_query_dsa = area;
 }
 
@@ -136,6 +159,9 @@ on_leader_detach(dsm_segment *segment, Datum arg)
 	BhjExchange *exchange = (BhjExchange *) DatumGetPointer(arg);
 
 	bhj_report_add(&exchange->report, &exchange->own_rendezvous->report);
+	for (int node = 0; node < bhj_exchange_probe_nodes(exchange); node++)
+		exchange->pruned[node] |= exchange->shared_pruned[node];
+	exchange->shared_pruned = NULL;
 	if (exchange->broadcast->rendezvous == exchange->own_rendezvous)
 	{
 		exchange->broadcast->rendezvous = NULL;
@@ -155,13 +181,15 @@ bhj_exchange_estimate_dsm(CustomScanState *node, ParallelContext *pcxt)
 	/* Core is about to walk the child, and would expect workers to have the same tree. */
 	if (((BhjExchange *) node)->options->collectors == BHJ_COLLECT_LEADER)
 		outerPlanState(node) = NULL;
-	return bhj_rendezvous_size(pcxt->nworkers + 1);
+	return bhj_rendezvous_size(pcxt->nworkers + 1) +
+		   bhj_exchange_probe_nodes((BhjExchange *) node) * sizeof(bool);
 }
 
 static void
 use_rendezvous(BhjExchange *exchange, BhjRendezvous *own)
 {
 	exchange->own_rendezvous = own;
+	exchange->shared_pruned = (bool *) ((char *) own + bhj_rendezvous_size(own->nparticipants));
 	if (exchange->options->collectors != BHJ_COLLECT_EACH)
 		exchange->rendezvous = (BhjRendezvous *) ((char *) own + own->partner);
 }
@@ -193,6 +221,7 @@ bhj_exchange_initialize_dsm(CustomScanState *node, ParallelContext *pcxt, void *
 		own->partner = (char *) broadcast->rendezvous - (char *) own;
 	}
 	use_rendezvous(exchange, own);
+	memset(exchange->shared_pruned, 0, bhj_exchange_probe_nodes(exchange) * sizeof(bool));
 	prepare_launch(exchange);
 }
 
@@ -224,6 +253,7 @@ bhj_exchange_shutdown(CustomScanState *node)
 
 	/* Keep the table for a rescan, which would come with a new segment. */
 	bhj_broadcast_adopt(exchange->broadcast);
+	ExecShutdownNode(exchange->scout);
 	if (outerPlanState(node) == NULL)
 		ExecShutdownNode(exchange->child);
 }

@@ -65,6 +65,7 @@ lend_key_filter(JoinNode *join)
 		if (columns[i] < 0 || matcher->probe.keys[i].kind == BHJ_KEY_OTHER)
 			return;
 	}
+	matcher->key_filter.exchange = join->exchange;
 	bhj_input_add_key_filter(join->input, &matcher->key_filter, columns);
 }
 
@@ -99,6 +100,7 @@ join_begin(CustomScanState *node, EState *estate, int eflags)
 	innerPlanState(node) = ExecInitNode(innerPlan(plan), estate, eflags);
 	join->input = bhj_input_create(outerPlanState(node));
 	join->exchange = (BhjExchange *) innerPlanState(node);
+	bhj_exchange_set_probe(join->exchange, outerPlan(plan));
 	join->output_filter = bhj_expr_compile_list(scope, exprs_of(join, BHJ_JOIN_OUTPUT_FILTER));
 
 	matcher->node = &node->ss.ps;
@@ -253,6 +255,9 @@ join_explain(CustomScanState *node, List *ancestors, ExplainState *es)
 	bhj_explain_quals("Filter", exprs_of(join, BHJ_JOIN_OUTPUT_FILTER), state, ancestors, es);
 	if (join->output_filter != NIL)
 		bhj_explain_removed("Rows Removed by Filter", 2, state, es);
+	if (es->analyze && join->matcher.key_filter.sees_partitions)
+		ExplainPropertyInteger("Partitions Pruned", NULL, bhj_exchange_count_pruned(join->exchange),
+							   es);
 }
 
 static Node *

@@ -59,6 +59,7 @@ typedef struct BhjExchangeOptions
 	BhjCollectors collectors;
 	int participants;
 	bool hinted;
+	bool guarded;  /* the leader collects only after it has seen that the probe side has a row */
 	bool distinct; /* one row for each key is enough */
 	int reuse_id;  /* shared by the exchanges of a statement that would build the same; or 0 */
 	double estimated_bytes;

@@ -14,6 +14,8 @@
 typedef struct BhjKeyFilter
 {
 	BhjProbe *probe;
+	struct BhjExchange *exchange; /* counts the partitions that the keys rule out */
+	bool sees_partitions;
 	bool active;	 /* does the probe's table hold the whole build side? */
 	uint64 batch_id; /* the batch last filtered; the probe has its results */
 } BhjKeyFilter;

@@ -17,6 +17,7 @@
 #include "batch/heap.h"
 #include "executor/explain.h"
 #include "executor/plan.h"
+#include "executor/prune.h"
 #include "executor/scan_filter.h"
 
 /* Exists only during a scan, since a partitioned table has a node for each partition. */
@@ -35,6 +36,7 @@ typedef struct ScanNode
 	BhjScanFilters filters;
 	List *failing_quals;
 	bool has_key_filter;
+	BhjPruner pruner;
 	int max_slice;
 
 	Reading *reading;
@@ -119,6 +121,11 @@ scan_next(BhjProducer *producer)
 {
 	ScanNode *scan = (ScanNode *) producer;
 
+	if (!scan->finished && bhj_pruner_rules_out(&scan->pruner, &producer->node.ss))
+	{
+		stop_reading(scan);
+		scan->finished = true;
+	}
 	if (scan->finished)
 		return NULL;
 	if (scan->reading == NULL)
@@ -149,6 +156,7 @@ scan_add_key_filter(BhjProducer *producer, BhjKeyFilter *filter, const int *colu
 	ScanNode *scan = (ScanNode *) producer;
 
 	scan->has_key_filter = true;
+	bhj_pruner_add(&scan->pruner, &producer->node.ss, filter, columns);
 	bhj_scan_filters_add_keys(&scan->filters, filter, columns,
 							  RelationGetDescr(producer->node.ss.ss_currentRelation));
 }
@@ -197,6 +205,7 @@ scan_rescan(CustomScanState *node)
 
 	stop_reading(scan);
 	scan->finished = false;
+	bhj_pruner_rescan(&scan->pruner);
 	bhj_producer_rescan(&scan->producer);
 	if (node->ss.ss_currentScanDesc != NULL)
 		table_rescan(node->ss.ss_currentScanDesc, NULL);

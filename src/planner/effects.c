@@ -39,6 +39,25 @@ bhj_is_volatile(PlannerInfo *root, Node *expr)
 }
 
 static bool
+has_exec_param(Node *node, void *context)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, RestrictInfo))
+		return has_exec_param((Node *) ((RestrictInfo *) node)->clause, context);
+	if (IsA(node, Param))
+		return ((Param *) node)->paramkind != PARAM_EXTERN;
+	return expression_tree_walker(node, has_exec_param, context);
+}
+
+/* Does it use a value from an InitPlan, a nested loop or an outer query? */
+bool
+bhj_has_exec_param(Node *expr)
+{
+	return has_exec_param(expr, NULL);
+}
+
+static bool
 is_leaky(Oid function, void *context)
 {
 	return !get_func_leakproof(function);
@@ -73,6 +92,12 @@ can_fail(Node *node, void *context)
 			return true;
 	}
 	return expression_tree_walker(node, can_fail, context);
+}
+
+bool
+bhj_expr_can_fail(Node *expr)
+{
+	return can_fail(expr, NULL);
 }
 
 /* Is this a plain scan of a table, or an exchange over one, that no row can make raise an error? */

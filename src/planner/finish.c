@@ -13,6 +13,7 @@
 typedef struct Findings
 {
 	int null_aware_joins;
+	List *exchanges;
 	Cost batch_cost; /* of the work that bhj's nodes do themselves */
 } Findings;
 
@@ -121,6 +122,8 @@ finish_node(Plan *plan, BhjReading reading, bool in_workers, Findings *findings)
 	}
 	if (is_exchange)
 	{
+		findings->exchanges = lappend(findings->exchanges, plan);
+
 		/* Only a parallel-aware node gets shared memory, in which workers can report. */
 		plan->parallel_aware |= in_workers;
 		in_workers &= ((BhjExchangeOptions *) bhj_options(plan))->collectors != BHJ_COLLECT_LEADER;
@@ -162,6 +165,7 @@ bhj_finish_plan(PlannedStmt *stmt)
 			finish_node(lfirst(cell), BHJ_READ_SOME, false, &findings);
 	}
 	finish_node(stmt->planTree, BHJ_READ_AS_STATEMENT, false, &findings);
+	bhj_assign_reuse_ids(stmt, findings.exchanges);
 	reconsider_jit(stmt, Max(stmt->planTree->total_cost - findings.batch_cost, 0));
 	return findings.null_aware_joins;
 }

@@ -15,6 +15,7 @@ typedef struct BhjJoin
 	JoinType type;
 	bool null_aware;
 	bool hinted;
+	bool guarded;		/* as in BhjExchangeOptions */
 	List *hash_clauses; /* OpExprs, the probe key on the left */
 	List *join_filter;	/* RestrictInfos */
 	List *output_filter;
@@ -49,11 +50,25 @@ extern Plan *bhj_plan_join(PlannerInfo *root, RelOptInfo *rel, CustomPath *path,
 extern bool bhj_is_heap_scan(PlannerInfo *root, Index relid);
 extern Plan *bhj_plan_batch_input(PlannerInfo *root, Plan *plan, const Path *path);
 
+/* driver.c */
+extern bool bhj_may_be_partial(const BhjJoinRequest *request);
+extern Path *bhj_leader_input(const BhjJoinRequest *request, Cost *cost);
+extern bool bhj_needs_guard(const BhjJoin *join);
+extern bool bhj_may_collect_early(const BhjJoin *join, Path *probe);
+
+/* subpaths.c */
+extern List *bhj_subpaths(Path *path);
+
+/* reuse.c */
+extern void bhj_assign_reuse_ids(const PlannedStmt *stmt, List *exchanges);
+
 /* finish.c */
 extern List *bhj_plan_children(const Plan *plan);
 
 /* effects.c */
 extern bool bhj_is_volatile(PlannerInfo *root, Node *expr);
+extern bool bhj_has_exec_param(Node *expr);
+extern bool bhj_expr_can_fail(Node *expr);
 extern bool bhj_plan_cannot_fail(const Plan *plan);
 
 #endif

@@ -25,6 +25,7 @@ typedef struct Sides
 	Cost build_cost;
 	Path *partial_build;
 	Cost partial_build_cost;
+	bool leader_only; /* workers may not run the build side */
 } Sides;
 
 static const CustomPathMethods join_path_methods = {"BroadcastHashJoin", bhj_plan_join};
@@ -67,13 +68,16 @@ find_sides(const BhjJoinRequest *request, bool partial)
 	PlannerInfo *root = request->root;
 	Sides sides = {0};
 
-	if (partial && (!request->joinrel->consider_parallel || probe->partial_pathlist == NIL))
+	if (partial && !bhj_may_be_partial(request))
 		return sides;
 
 	sides.build = bhj_cheapest_input(root, build->pathlist, partial, &sides.build_cost);
 	if (partial)
 		sides.partial_build =
 			bhj_cheapest_input(root, build->partial_pathlist, true, &sides.partial_build_cost);
+	sides.leader_only = partial && sides.build == NULL && sides.partial_build == NULL;
+	if (sides.leader_only)
+		sides.build = bhj_leader_input(request, &sides.build_cost);
 	if (sides.build != NULL || sides.partial_build != NULL)
 		sides.probe = bhj_cheapest_input(root, partial ? probe->partial_pathlist : probe->pathlist,
 										 false, &sides.probe_cost);
@@ -165,7 +169,9 @@ choose_collectors(BhjJoinPath *path, const Sides *sides, bool partial)
 {
 	Path *build = sides->build;
 
-	path->collectors = partial ? BHJ_COLLECT_FIRST : BHJ_COLLECT_EACH;
+	path->collectors = sides->leader_only ? BHJ_COLLECT_LEADER :
+					   partial			  ? BHJ_COLLECT_FIRST :
+											BHJ_COLLECT_EACH;
 	if (build != NULL)
 		path->build_cost = bhj_build_cost(path->join, build, sides->build_cost);
 	if (sides->partial_build != NULL)
@@ -179,6 +185,10 @@ choose_collectors(BhjJoinPath *path, const Sides *sides, bool partial)
 			path->collectors = BHJ_COLLECT_ALL;
 		}
 	}
+
+	/* The guard starts the probe side once more. */
+	if (path->join->guarded)
+		path->build_cost += sides->probe->startup_cost;
 	path->path.custom_paths = list_make2(sides->probe, build);
 }
 
@@ -211,6 +221,31 @@ make_path(const BhjJoinRequest *request, const BhjJoin *join, const Sides *sides
 									  sides->probe->parallel_safe && sides->build->parallel_safe);
 	path->parallel_workers = workers;
 	bhj_cost_join(request->root, join_path, sides->probe_cost, partitioned);
+	return path;
+}
+
+static Path *
+make_partial_path(const BhjJoinRequest *request, const BhjJoin *join, const Sides *sides)
+{
+	Path *path;
+
+	if (sides->leader_only)
+	{
+		BhjJoin *early = memcpy(palloc(sizeof(BhjJoin)), join, sizeof(BhjJoin));
+
+		early->guarded = bhj_needs_guard(join);
+		if (!bhj_may_collect_early(early, sides->probe))
+			return NULL;
+		early->build.flatten = true;
+		early->estimate = bhj_estimate_broadcast(&early->build);
+		if (check_size(early, request->demand) != NULL)
+			return NULL;
+		join = early;
+	}
+
+	/* Core's paths stay safe: each is parallel only if its inputs are. */
+	path = make_path(request, join, sides, true);
+	request->joinrel->consider_parallel |= path != NULL;
 	return path;
 }
 
@@ -248,7 +283,7 @@ bhj_join_paths(const BhjJoinRequest *request)
 	if (serial.probe != NULL)
 		offer.serial = make_path(request, join, &serial, false);
 	if (partial.probe != NULL)
-		offer.partial = make_path(request, join, &partial, true);
+		offer.partial = make_partial_path(request, join, &partial);
 	if (offer.serial == NULL && offer.partial == NULL)
 		offer.refusal = "building it would take more memory than the run-time limit";
 	return offer;

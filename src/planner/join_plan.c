@@ -54,6 +54,7 @@ make_exchange(PlannerInfo *root, const BhjJoinPath *path, Plan *child)
 	options.collectors = path->collectors;
 	options.participants = path->path.path.parallel_workers + 1;
 	options.hinted = join->hinted;
+	options.guarded = join->guarded;
 	options.distinct = join->build.distinct;
 	options.estimated_bytes = join->estimate.bytes;
 
@@ -116,6 +117,9 @@ is_unfiltered(const Plan *plan)
 static bool
 should_build_first(const BhjJoin *join, const Plan *probe, const Plan *exchange)
 {
+	/* Unless it is guarded, the leader has built it anyway. */
+	if (((const BhjExchangeOptions *) bhj_options(exchange))->collectors == BHJ_COLLECT_LEADER)
+		return !join->guarded;
 	return bhj_needs_match(join->type) && is_unfiltered(probe) &&
 		   exchange->total_cost < probe->total_cost * EARLY_BUILD_SHARE &&
 		   bhj_plan_cannot_fail(exchange);

@@ -556,47 +556,10 @@ bhj_steer_join(BhjSteering *steering, const BhjJoinRequest *request)
 	}
 }
 
-/* The inputs of a path of a join relation. */
-static List *
-subpaths(Path *path)
-{
-	switch (nodeTag(path))
-	{
-		case T_NestPath:
-		case T_MergePath:
-		case T_HashPath:
-			return list_make2(((JoinPath *) path)->outerjoinpath,
-							  ((JoinPath *) path)->innerjoinpath);
-		case T_CustomPath:
-			return ((CustomPath *) path)->custom_paths;
-		case T_AppendPath:
-			return ((AppendPath *) path)->subpaths;
-		case T_MergeAppendPath:
-			return ((MergeAppendPath *) path)->subpaths;
-		case T_GatherPath:
-			return list_make1(((GatherPath *) path)->subpath);
-		case T_GatherMergePath:
-			return list_make1(((GatherMergePath *) path)->subpath);
-		case T_SortPath:
-		case T_IncrementalSortPath:
-			return list_make1(((SortPath *) path)->subpath);
-		case T_MaterialPath:
-			return list_make1(((MaterialPath *) path)->subpath);
-		case T_UniquePath:
-			return list_make1(((UniquePath *) path)->subpath);
-		case T_ProjectionPath:
-			return list_make1(((ProjectionPath *) path)->subpath);
-		case T_ProjectSetPath:
-			return list_make1(((ProjectSetPath *) path)->subpath);
-		default:
-			return NIL;
-	}
-}
-
 static void
 note_followed_hints(const Level *level, Path *path)
 {
-	List *inputs = IS_JOIN_REL(path->parent) ? subpaths(path) : NIL;
+	List *inputs = IS_JOIN_REL(path->parent) ? bhj_subpaths(path) : NIL;
 	bool is_broadcast = bhj_is_join_path(path);
 	Relids outer;
 	Relids inner;

@@ -1,0 +1,343 @@
+/*
+ * reuse.c
+ *	  Finds the exchanges of a finished plan that would build the same table.
+ *
+ * Each exchange gets a signature: a list of everything that decides which rows its subtree gives,
+ * free of range table numbers, for equal() to compare.  Row security is in the scans' filters by
+ *now, and privileges are checked for every table before any is read.  A kind of node that is not
+ *known here has no signature, so foreign tables, samples, functions and worktables are never
+ *shared.
+ */
+#include "postgres.h"
+
+#include "common/hashfn.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/clauses.h"
+#include "optimizer/optimizer.h"
+#include "optimizer/tlist.h"
+#include "parser/parsetree.h"
+
+#include "planner/join.h"
+
+typedef struct Signature
+{
+	const PlannedStmt *stmt;
+	Plan *exchange;
+	List *numbers;
+	List *exprs;
+	uint32 hash; /* of the numbers */
+} Signature;
+
+#define add_array(signature, array, count)                                                         \
+	for (int i = 0; i < (count); i++)                                                              \
+	add_number(signature, (array)[i])
+
+static void
+add_number(Signature *signature, int64 number)
+{
+	signature->numbers = lappend_int(signature->numbers, (int) number);
+	signature->hash = hash_combine(signature->hash, murmurhash32((uint32) number));
+}
+
+/* In a finished plan, a Var refers to a child or to the node's only table. */
+static Node *
+renumber(Node *node, void *context)
+{
+	const Var *var = (const Var *) node;
+
+	if (node == NULL)
+		return NULL;
+	if (!IsA(node, Var))
+		return expression_tree_mutator(node, renumber, context);
+	return (Node *) makeVar(IS_SPECIAL_VARNO(var->varno) ? var->varno : 1, var->varattno,
+							var->vartype, var->vartypmod, var->varcollid, 0);
+}
+
+static void
+add_exprs(Signature *signature, void *exprs)
+{
+	signature->exprs = lappend(signature->exprs, renumber(exprs, NULL));
+}
+
+static void
+add_table(Signature *signature, const Plan *plan)
+{
+	add_number(signature,
+			   rt_fetch(((const Scan *) plan)->scanrelid, signature->stmt->rtable)->relid);
+}
+
+/* Who collects makes no difference, except that the leader's table has no TOAST pointers. */
+static void
+add_exchange(Signature *signature, const CustomScan *exchange)
+{
+	BhjExchangeOptions options;
+
+	memcpy(&options, bhj_options(&exchange->scan.plan), sizeof(options));
+	if (options.collectors != BHJ_COLLECT_LEADER)
+		options.collectors = BHJ_COLLECT_EACH;
+	options.participants = options.reuse_id = 0;
+	options.guarded = false;
+	options.estimated_bytes = 0;
+	add_exprs(signature, bhj_make_options(&options, sizeof(options)));
+
+	for (int item = BHJ_EXCHANGE_OPERATORS; item <= BHJ_EXCHANGE_COLUMNS; item++)
+		signature->exprs = lappend(signature->exprs, list_nth(exchange->custom_private, item));
+}
+
+static bool
+add_custom_scan(Signature *signature, const Plan *plan)
+{
+	const CustomScan *scan = (const CustomScan *) plan;
+
+	if (bhj_is_node(plan, &bhj_scan_methods))
+		add_table(signature, plan);
+	else if (bhj_is_node(plan, &bhj_exchange_methods))
+		add_exchange(signature, scan);
+	else if (bhj_is_node(plan, &bhj_join_methods))
+	{
+		const BhjJoinOptions *options = bhj_options(plan);
+
+		add_number(signature, options->type);
+		add_number(signature, options->null_aware);
+	}
+	else if (bhj_is_node(plan, &bhj_aggregate_methods))
+	{
+		ListCell *cell;
+
+		/* The Aggrefs' arguments are in custom_exprs. */
+		for_each_from(cell, scan->custom_scan_tlist, list_length(outerPlan(plan)->targetlist))
+		{
+			const Aggref *aggref = castNode(Aggref, lfirst_node(TargetEntry, cell)->expr);
+
+			add_number(signature, aggref->aggfnoid);
+			add_number(signature, aggref->inputcollid);
+		}
+	}
+	else
+		return false;
+
+	add_exprs(signature, scan->custom_exprs);
+	return true;
+}
+
+static void
+add_join(Signature *signature, const Join *join, List *clauses)
+{
+	add_number(signature, join->jointype);
+	add_number(signature, join->inner_unique);
+	add_exprs(signature, list_make2(join->joinqual, clauses));
+}
+
+static bool
+add_aggregate(Signature *signature, const Agg *agg)
+{
+	add_number(signature, agg->aggstrategy);
+	add_number(signature, agg->aggsplit);
+	add_number(signature, agg->numCols);
+	add_array(signature, agg->grpColIdx, agg->numCols);
+	add_array(signature, agg->grpOperators, agg->numCols);
+	add_array(signature, agg->grpCollations, agg->numCols);
+	return agg->groupingSets == NIL && agg->chain == NIL;
+}
+
+static void
+add_sort(Signature *signature, const Sort *sort)
+{
+	add_number(signature, sort->numCols);
+	add_array(signature, sort->sortColIdx, sort->numCols);
+	add_array(signature, sort->sortOperators, sort->numCols);
+	add_array(signature, sort->collations, sort->numCols);
+	add_array(signature, sort->nullsFirst, sort->numCols);
+}
+
+static void
+add_unique(Signature *signature, const Unique *unique)
+{
+	add_number(signature, unique->numCols);
+	add_array(signature, unique->uniqColIdx, unique->numCols);
+	add_array(signature, unique->uniqOperators, unique->numCols);
+	add_array(signature, unique->uniqCollations, unique->numCols);
+}
+
+static bool
+add_cte_scan(Signature *signature, const CteScan *scan)
+{
+	const Plan *cte = list_nth(signature->stmt->subplans, scan->ctePlanId - 1);
+
+	add_number(signature, scan->ctePlanId);
+	return bms_is_empty(cte->extParam);
+}
+
+/* Adds what is particular to a kind of node. */
+static bool
+add_details(Signature *signature, const Plan *plan)
+{
+	switch (nodeTag(plan))
+	{
+		case T_SeqScan:
+			add_table(signature, plan);
+			return true;
+		case T_IndexScan:
+			add_number(signature, ((const IndexScan *) plan)->indexid);
+			add_number(signature, ((const IndexScan *) plan)->indexorderdir);
+			add_exprs(signature, ((const IndexScan *) plan)->indexqualorig);
+			return ((const IndexScan *) plan)->indexorderby == NIL;
+		case T_IndexOnlyScan:
+			add_number(signature, ((const IndexOnlyScan *) plan)->indexid);
+			add_number(signature, ((const IndexOnlyScan *) plan)->indexorderdir);
+			add_exprs(signature, ((const IndexOnlyScan *) plan)->indexqual);
+			return ((const IndexOnlyScan *) plan)->indexorderby == NIL;
+		case T_BitmapHeapScan:
+			add_table(signature, plan);
+			add_exprs(signature, ((const BitmapHeapScan *) plan)->bitmapqualorig);
+			return true;
+		case T_ValuesScan:
+			add_exprs(signature, ((const ValuesScan *) plan)->values_lists);
+			return true;
+		case T_CteScan:
+			return add_cte_scan(signature, (const CteScan *) plan);
+		case T_CustomScan:
+			return add_custom_scan(signature, plan);
+		case T_NestLoop:
+			add_join(signature, (const Join *) plan, NIL);
+			return true;
+		case T_MergeJoin:
+			add_join(signature, (const Join *) plan, ((const MergeJoin *) plan)->mergeclauses);
+			return true;
+		case T_HashJoin:
+			add_join(signature, (const Join *) plan, ((const HashJoin *) plan)->hashclauses);
+			return true;
+		case T_Agg:
+			return add_aggregate(signature, (const Agg *) plan);
+		case T_Sort:
+			add_sort(signature, (const Sort *) plan);
+			return true;
+		case T_Unique:
+			add_unique(signature, (const Unique *) plan);
+			return true;
+		case T_Result:
+			add_exprs(signature, ((const Result *) plan)->resconstantqual);
+			return true;
+		case T_Append:
+		case T_Gather:
+		case T_Hash:
+		case T_Material:
+		case T_SubqueryScan:
+			return true;
+		default:
+			return false;
+	}
+}
+
+static bool
+add_plan(Signature *signature, const Plan *plan)
+{
+	/* A bitmap scan's own conditions say all that its children do. */
+	List *children = IsA(plan, BitmapHeapScan) ? NIL : bhj_plan_children(plan);
+	ListCell *cell;
+
+	check_stack_depth();
+	add_number(signature, nodeTag(plan));
+	add_number(signature, list_length(children));
+	add_exprs(signature, list_make2(get_tlist_exprs(plan->targetlist, true), plan->qual));
+	if (plan->initPlan != NIL || !add_details(signature, plan))
+		return false;
+
+	foreach(cell, children)
+	{
+		if (!add_plan(signature, lfirst(cell)))
+			return false;
+	}
+	return true;
+}
+
+/* Returns NULL if the exchange might give other rows another time. */
+static Signature *
+make_signature(const PlannedStmt *stmt, Plan *exchange)
+{
+	Signature *signature = palloc0(sizeof(Signature));
+	ListCell *cell;
+
+	signature->stmt = stmt;
+	signature->exchange = exchange;
+	if (!add_plan(signature, exchange))
+		return NULL;
+
+	foreach(cell, signature->exprs)
+	{
+		Node *expr = lfirst(cell);
+
+		if (expr == NULL || IsA(expr, OidList) || IsA(expr, IntList))
+			continue;
+		if (contain_subplans(expr) || bhj_has_exec_param(expr) || contain_volatile_functions(expr))
+			return NULL;
+	}
+	return signature;
+}
+
+static int
+compare_hashes(const ListCell *left, const ListCell *right)
+{
+	uint32 a = ((const Signature *) lfirst(left))->hash;
+	uint32 b = ((const Signature *) lfirst(right))->hash;
+
+	return (a > b) - (a < b);
+}
+
+static int *
+reuse_id_of(const Plan *exchange)
+{
+	return &((BhjExchangeOptions *) bhj_options(exchange))->reuse_id;
+}
+
+/* Gives the same reuse_id to those of a statement's exchanges that are identical. */
+void
+bhj_assign_reuse_ids(const PlannedStmt *stmt, List *exchanges)
+{
+	List *signatures = NIL;
+	List *originals = NIL; /* with the current hash */
+	int last_id = 0;
+	ListCell *cell;
+
+	foreach(cell, list_length(exchanges) > 1 ? exchanges : NIL)
+	{
+		Plan *exchange = lfirst(cell);
+		Signature *signature = make_signature(stmt, exchange);
+
+		if (signature != NULL)
+			signatures = lappend(signatures, signature);
+
+		/* The guard of a join above runs a second instance of this node, which should not collect.
+		 */
+		if (((BhjExchangeOptions *) bhj_options(exchange))->collectors == BHJ_COLLECT_LEADER &&
+			bms_is_empty(outerPlan(exchange)->extParam) &&
+			!bhj_has_exec_param((Node *) ((CustomScan *) exchange)->custom_exprs))
+			*reuse_id_of(exchange) = ++last_id;
+	}
+
+	list_sort(signatures, compare_hashes);
+	foreach(cell, signatures)
+	{
+		Signature *signature = lfirst(cell);
+		ListCell *other;
+
+		if (originals != NIL && ((Signature *) linitial(originals))->hash != signature->hash)
+			originals = NIL;
+		foreach(other, originals)
+		{
+			Signature *original = lfirst(other);
+
+			if (!equal(original->numbers, signature->numbers) ||
+				!equal(original->exprs, signature->exprs))
+				continue;
+			if (*reuse_id_of(original->exchange) == 0)
+				*reuse_id_of(original->exchange) = ++last_id;
+			*reuse_id_of(signature->exchange) = *reuse_id_of(original->exchange);
+			break;
+		}
+		if (other == NULL)
+			originals = lappend(originals, signature);
+	}
+}

@@ -72,13 +72,22 @@ class Advise(bhjtest.TestCase):
             "SELECT count(*) FROM split a JOIN split b USING (k)",
             "INSERT INTO tiny SELECT f.j, d.j FROM fact f JOIN dim d USING (k)",
         ]
-        modes = {**bhjtest.MODES, "genetic": {"geqo_threshold": 2},
-                 "by partition": {**bhjtest.MODES["serial"], "enable_partitionwise_join": "on"}}
+        modes = {
+            **bhjtest.MODES,
+            "genetic": {"geqo_threshold": 2},
+            "by partition": {**bhjtest.MODES["serial"], "enable_partitionwise_join": "on"},
+        }
         for mode, settings in modes.items():
             for query in queries:
                 with self.subTest(mode=mode, query=query), self.conn.settings(settings):
-                    advised = sorted((s.estimated_bytes / 1024, s.basis) for s in self.sides(query) if s.broadcast)
-                    planned = sorted((e["Estimated Size"], e["Estimate Basis"]) for e in self.exchanges(query))
+                    advised = sorted(
+                        (s.estimated_bytes / 1024, s.basis)
+                        for s in self.sides(query)
+                        if s.broadcast
+                    )
+                    planned = sorted(
+                        (e["Estimated Size"], e["Estimate Basis"]) for e in self.exchanges(query)
+                    )
                     self.assertEqual(len(advised), len(planned))
                     for (size, basis), (planned_size, planned_basis) in zip(advised, planned):
                         self.assertAlmostEqual(size, planned_size, delta=1)
@@ -96,14 +105,20 @@ class Advise(bhjtest.TestCase):
         self.assertTrue(self.side(query).broadcast)
 
     def test_over_the_cap(self):
-        query = 'SELECT /*+ BROADCAST(d) */ count(d."Long Text") FROM fact f LEFT JOIN dim d USING (k)'
+        query = (
+            'SELECT /*+ BROADCAST(d) */ count(d."Long Text") FROM fact f LEFT JOIN dim d USING (k)'
+        )
         self.conn.set({"bhj.max_broadcast_size": "1MB"})
         advice = self.assert_declined(query, "exceeds bhj.max_broadcast_size").advice
         self.conn.set({"bhj.max_broadcast_size": re.search(r"to (\d+MB)", advice)[1]})
         self.assertTrue(self.side(query).broadcast)
 
     def test_settings(self):
-        for name, value in [("bhj.enable", "off"), ("bhj.broadcast_threshold", -1), ("enable_hashjoin", "off")]:
+        for name, value in [
+            ("bhj.enable", "off"),
+            ("bhj.broadcast_threshold", -1),
+            ("enable_hashjoin", "off"),
+        ]:
             with self.subTest(name), self.conn.settings({name: value}):
                 side = self.assert_declined(JOIN, f"{name} is {value}")
                 self.assertIn(name, side.advice)
@@ -112,7 +127,9 @@ class Advise(bhjtest.TestCase):
     def test_refusals_and_hints(self):
         self.assert_declined("SELECT * FROM fact FULL JOIN dim USING (k)", "must keep")
         self.assert_declined("SELECT * FROM fact JOIN dim USING (k) FOR UPDATE", "locks")
-        self.assert_declined("UPDATE split SET v = j FROM dim WHERE dim.k = split.k", "changes", "split")
+        self.assert_declined(
+            "UPDATE split SET v = j FROM dim WHERE dim.k = split.k", "changes", "split"
+        )
         self.assert_declined("SELECT * FROM fact f JOIN dim d ON f.k < d.k", "equal|hash")
         self.assert_declined("/*+ NO_BROADCAST(d) */ " + JOIN, r"NO_BROADCAST\(d\)")
         self.assert_declined("/*+ MERGE(d) */ " + JOIN, r"MERGE\(d\)")
@@ -120,7 +137,9 @@ class Advise(bhjtest.TestCase):
 
     def test_a_cheaper_plan(self):
         self.conn.execute("CREATE INDEX ON dim (k)")
-        self.assert_declined("SELECT d.name FROM (TABLE tiny LIMIT 1) t LEFT JOIN dim d ON d.k = t.j", "cheaper")
+        self.assert_declined(
+            "SELECT d.name FROM (TABLE tiny LIMIT 1) t LEFT JOIN dim d ON d.k = t.j", "cheaper"
+        )
 
     def test_missing_statistics(self):
         query = 'SELECT count(g) FROM fact JOIN "Other Place".raw USING (j)'
@@ -130,7 +149,9 @@ class Advise(bhjtest.TestCase):
         self.assertEqual(self.side(query, side.relation).basis, "statistics")
 
     def test_an_unknown_size(self):
-        side = self.assert_declined("SELECT count(*) FROM fact JOIN keys() USING (k)", "nothing is known", "keys")
+        side = self.assert_declined(
+            "SELECT count(*) FROM fact JOIN keys() USING (k)", "nothing is known", "keys"
+        )
         self.assertEqual((side.disk_bytes, side.basis), (None, "none"))
         self.assertIn("ROWS", side.advice)
 
@@ -142,7 +163,9 @@ class Advise(bhjtest.TestCase):
                 advice = self.side(base + condition).advice
                 self.conn.execute(re.search(r"CREATE STATISTICS.*ANALYZE dim;", advice)[0])
                 rewritten = re.search(r"filter as (.* IS TRUE)", advice)
-                side = self.side(base + (rewritten[1].replace("(k)", "(d.k)") if rewritten else condition))
+                side = self.side(
+                    base + (rewritten[1].replace("(k)", "(d.k)") if rewritten else condition)
+                )
                 self.assertEqual(side.basis, "statistics")
                 self.assertAlmostEqual(side.estimated_bytes / (rows * 650), 1, delta=0.2)
                 self.assertNotIn("STATISTICS", side.advice or "")
@@ -157,16 +180,25 @@ class Advise(bhjtest.TestCase):
         self.assertEqual(side.disk_bytes, int(both))
 
     def test_forms_of_input(self):
-        for query in [JOIN + ";\r\n", f"-- why\n{JOIN.lower()}", f"EXPLAIN ANALYZE {JOIN}",
-                      f"CREATE TABLE copy AS {JOIN}", JOIN + " WHERE d.name = $1"]:
+        for query in [
+            JOIN + ";\r\n",
+            f"-- why\n{JOIN.lower()}",
+            f"EXPLAIN ANALYZE {JOIN}",
+            f"CREATE TABLE copy AS {JOIN}",
+            JOIN + " WHERE d.name = $1",
+        ]:
             with self.subTest(query):
                 self.assertTrue(self.side(query).broadcast)
         self.assertEqual(self.sides("TABLE dim"), [])
 
     def test_nothing_runs(self):
-        self.sides("WITH gone AS (DELETE FROM tiny USING dim WHERE tiny.j = dim.j RETURNING 1) TABLE gone")
+        self.sides(
+            "WITH gone AS (DELETE FROM tiny USING dim WHERE tiny.j = dim.j RETURNING 1) TABLE gone"
+        )
         self.sides("SELECT * INTO copy FROM tiny JOIN dim USING (j)")
-        self.assertEqual(self.conn.rows("SELECT count(*), to_regclass('copy') FROM tiny"), [("40", None)])
+        self.assertEqual(
+            self.conn.rows("SELECT count(*), to_regclass('copy') FROM tiny"), [("40", None)]
+        )
 
     def test_bad_input(self):
         self.conn.execute("ROLLBACK")
@@ -181,8 +213,10 @@ class Advise(bhjtest.TestCase):
                 self.sides(query)
 
     def test_privileges(self):
-        self.conn.execute("""CREATE ROLE analyst; GRANT SELECT ON fact TO analyst;
-            GRANT SELECT (k, name) ON dim TO analyst; SET ROLE analyst; SAVEPOINT s""")
+        self.conn.execute(
+            """CREATE ROLE analyst; GRANT SELECT ON fact TO analyst;
+            GRANT SELECT (k, name) ON dim TO analyst; SET ROLE analyst; SAVEPOINT s"""
+        )
         self.assertTrue(self.side(JOIN).broadcast)
         for query in [JOIN + " WHERE d.a", JOIN + " JOIN tiny t ON t.j = f.j", "DELETE FROM fact"]:
             with self.subTest(query), self.assert_error("42501"):

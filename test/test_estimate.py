@@ -28,7 +28,9 @@ class EstimateCase(bhjtest.TestCase):
         return self.exchange_of(query, options)
 
     def exchange_of(self, query, options="ANALYZE"):
-        return bhjtest.find_nodes(bhjtest.explain(self.conn, query, options), "BroadcastExchange")[0]
+        return bhjtest.find_nodes(bhjtest.explain(self.conn, query, options), "BroadcastExchange")[
+            0
+        ]
 
     def assert_close(self, exchange):
         estimated, real = exchange["Estimated Size"], exchange["Broadcast Size"]
@@ -79,10 +81,21 @@ class Sizes(EstimateCase):
     """
 
     def test_keys(self):
-        keys = ["dense = p.k", "gapped = p.k", "far = p.big", "sparse = p.big", "code = p.code",
-                "uid = p.uid", "num = p.num", "repeated = p.k", "clustered = p.k",
-                "rare_key = p.k", "street = p.code::char(25)", "dense + 1 = p.k",
-                "dense::bigint * 1000 = p.big"]
+        keys = [
+            "dense = p.k",
+            "gapped = p.k",
+            "far = p.big",
+            "sparse = p.big",
+            "code = p.code",
+            "uid = p.uid",
+            "num = p.num",
+            "repeated = p.k",
+            "clustered = p.k",
+            "rare_key = p.k",
+            "street = p.code::char(25)",
+            "dense + 1 = p.k",
+            "dense::bigint * 1000 = p.big",
+        ]
         self.assert_all_close(*(("item b", f"b.{key}", "b.tiny") for key in keys))
         self.assert_all_close(
             ("item b", "upper(b.code) = p.code", "b.tiny"),
@@ -96,28 +109,64 @@ class Sizes(EstimateCase):
     def test_keys_alone(self):
         for key in ["dense", "gapped", "sparse", "repeated", "rare_key"]:
             with self.subTest(key):
-                self.assert_close(self.exchange_of(
-                    "SELECT /*+ BROADCAST(b) */ p.k FROM probe p "
-                    f"WHERE NOT EXISTS (SELECT FROM item b WHERE b.{key} = p.big)"))
+                self.assert_close(
+                    self.exchange_of(
+                        "SELECT /*+ BROADCAST(b) */ p.k FROM probe p "
+                        f"WHERE NOT EXISTS (SELECT FROM item b WHERE b.{key} = p.big)"
+                    )
+                )
 
     def test_columns(self):
-        columns = ["dense", "tiny", "medium", "flag", "ratio", "price", "at", "uid", "code", "kind",
-                   "street", "skewed", "remark", "seldom", "never", "*"]
+        columns = [
+            "dense",
+            "tiny",
+            "medium",
+            "flag",
+            "ratio",
+            "price",
+            "at",
+            "uid",
+            "code",
+            "kind",
+            "street",
+            "skewed",
+            "remark",
+            "seldom",
+            "never",
+            "*",
+        ]
         self.assert_all_close(*(("item b", "b.dense = p.k", f"b.{name}") for name in columns))
 
     def test_wide_columns(self):
         self.assert_all_close(
-            *(("article b", "b.k = p.k", f"b.{name}") for name in ["body", "packed", "list", "doc"]),
+            *(
+                ("article b", "b.k = p.k", f"b.{name}")
+                for name in ["body", "packed", "list", "doc"]
+            ),
             ("document b", "b.k = p.k", "b.body"),
         )
 
     def test_filters(self):
-        filters = ["b.dense <= 20000", "b.dense BETWEEN 30000 AND 70000", "60000 < b.dense",
-                   "b.dense IN (3, 500, 90000)", "b.tiny < 30", "b.kind = 'kind 3'", "b.flag",
-                   "b.kind IN ('kind 1', 'kind 2')", "b.code LIKE 'a%'", "b.remark IS NOT NULL",
-                   "b.tiny < 10 OR NOT b.flag", "b.at > timestamp '2028-01-01'"]
-        self.assert_all_close(*(("item b", f"b.dense = p.k AND ({condition})", "b.kind, b.remark, b.medium")
-                                for condition in filters))
+        filters = [
+            "b.dense <= 20000",
+            "b.dense BETWEEN 30000 AND 70000",
+            "60000 < b.dense",
+            "b.dense IN (3, 500, 90000)",
+            "b.tiny < 30",
+            "b.kind = 'kind 3'",
+            "b.flag",
+            "b.kind IN ('kind 1', 'kind 2')",
+            "b.code LIKE 'a%'",
+            "b.remark IS NOT NULL",
+            "b.tiny < 10 OR NOT b.flag",
+            "b.at > timestamp '2028-01-01'",
+        ]
+        self.assert_all_close(
+            *(
+                ("item b", f"b.dense = p.k AND ({condition})", "b.kind, b.remark, b.medium")
+                for condition in filters
+            )
+        )
         self.assert_all_close(
             ("item b", "b.dense = p.k AND b.dense < 50000", "b.tiny"),
             ("item b", "b.dense = p.k AND b.at < timestamp '2021-01-01'", "b.tiny"),
@@ -127,8 +176,10 @@ class Sizes(EstimateCase):
         )
 
     def test_partitions(self):
-        cases = [("piece b", f"b.k = p.k AND {condition}", "b.label, b.amount")
-                 for condition in ["true", "b.k >= 15000", "b.amount < 500"]]
+        cases = [
+            ("piece b", f"b.k = p.k AND {condition}", "b.label, b.amount")
+            for condition in ["true", "b.k >= 15000", "b.amount < 500"]
+        ]
         self.assert_all_close(*cases)
         self.conn.execute("BEGIN; ANALYZE piece")
         self.assert_all_close(*cases)
@@ -145,7 +196,9 @@ class Sizes(EstimateCase):
             "WITH c AS MATERIALIZED (SELECT dense AS k, street AS v FROM item) SELECT * FROM c",
             "SELECT i.dense AS k, a.body AS v FROM item i JOIN article a ON a.k = i.dense",
             "SELECT k, md5(k::text) AS v FROM generate_series(1, 20000) k OFFSET 0",
-            "SELECT * FROM (VALUES " + ", ".join(f"({i}, 'value {i:040}')" for i in range(500)) + ") v (k, v)",
+            "SELECT * FROM (VALUES "
+            + ", ".join(f"({i}, 'value {i:040}')" for i in range(500))
+            + ") v (k, v)",
         ]
         self.assert_all_close(*((f"({source}) b", "b.k = p.k", "b.v") for source in sources))
 
@@ -153,17 +206,22 @@ class Sizes(EstimateCase):
         for table, column in [("article", "packed"), ("document", "body")]:
             with self.subTest(table):
                 exchange = self.exchange(
-                    f"(SELECT k, {column} || '!' AS v FROM {table} OFFSET 0) b", "b.k = p.k", "b.v")
+                    f"(SELECT k, {column} || '!' AS v FROM {table} OFFSET 0) b", "b.k = p.k", "b.v"
+                )
                 self.assert_close(exchange)
                 self.assertIn("expanded width", exchange["Estimate Basis"])
 
     def test_the_genetic_search_gives_the_same_estimate(self):
-        query = ("SELECT b.kind, a.doc FROM probe p LEFT JOIN item b ON b.dense + 1 = p.k AND b.flag "
-                 "LEFT JOIN article a ON a.k = p.k LEFT JOIN holiday h ON h.day = p.day")
+        query = (
+            "SELECT b.kind, a.doc FROM probe p LEFT JOIN item b ON b.dense + 1 = p.k AND b.flag "
+            "LEFT JOIN article a ON a.k = p.k LEFT JOIN holiday h ON h.day = p.day"
+        )
         self.conn.set(bhjtest.MODES["serial"])
 
         def sizes():
-            exchanges = bhjtest.find_nodes(bhjtest.explain(self.conn, query, ""), "BroadcastExchange")
+            exchanges = bhjtest.find_nodes(
+                bhjtest.explain(self.conn, query, ""), "BroadcastExchange"
+            )
             return sorted(exchange["Estimated Size"] for exchange in exchanges)
 
         exhaustive = sizes()
@@ -188,7 +246,9 @@ class Basis(EstimateCase):
     """
 
     def basis(self, source, condition="true"):
-        return self.exchange(f"{source} b", f"b.k = p.k AND ({condition})", "b.v", "")["Estimate Basis"]
+        return self.exchange(f"{source} b", f"b.k = p.k AND ({condition})", "b.v", "")[
+            "Estimate Basis"
+        ]
 
     def test_sources(self):
         for source, basis in [
@@ -208,21 +268,39 @@ class Basis(EstimateCase):
             ("(SELECT g AS k, count(*) AS v FROM known GROUP BY g)", "statistics, subquery plan"),
             ("(SELECT k, generate_series(1, g) AS v FROM known)", "none"),
             ("(SELECT k, v FROM known UNION SELECT * FROM unknown_rows())", "none"),
-            ("(WITH RECURSIVE r (k, v) AS (SELECT 1, 1 UNION ALL SELECT k + 1, v FROM r WHERE k < 9) TABLE r)", "none"),
+            (
+                "(WITH RECURSIVE r (k, v) AS (SELECT 1, 1 UNION ALL SELECT k + 1, v FROM r WHERE k < 9) TABLE r)",
+                "none",
+            ),
         ]:
             with self.subTest(source):
                 self.assertEqual(self.basis(source), basis)
 
     def test_filters_with_statistics(self):
-        for condition in ["b.g = 1", "b.g <> 1", "b.g BETWEEN 1 AND 5", "b.g IN (1, 2)", "b.v LIKE 'a%'",
-                          "b.v IS NOT NULL", "b.g = 1 OR b.k > 100", "b.g = (SELECT 1)",
-                          "b.k < extract(year FROM now())::int"]:
+        for condition in [
+            "b.g = 1",
+            "b.g <> 1",
+            "b.g BETWEEN 1 AND 5",
+            "b.g IN (1, 2)",
+            "b.v LIKE 'a%'",
+            "b.v IS NOT NULL",
+            "b.g = 1 OR b.k > 100",
+            "b.g = (SELECT 1)",
+            "b.k < extract(year FROM now())::int",
+        ]:
             with self.subTest(condition):
                 self.assertEqual(self.basis("known", condition), "statistics")
 
     def test_opaque_filters_are_ignored(self):
-        for condition in ["keep(b.k)", "b.k * 0 = 0", "length(b.v) > 1", "b.k > (SELECT 0)",
-                          "b.k >= b.g", "b.g = 1 OR keep(b.k)", "keep(b.k) AND b.g < 50"]:
+        for condition in [
+            "keep(b.k)",
+            "b.k * 0 = 0",
+            "length(b.v) > 1",
+            "b.k > (SELECT 0)",
+            "b.k >= b.g",
+            "b.g = 1 OR keep(b.k)",
+            "keep(b.k) AND b.g < 50",
+        ]:
             with self.subTest(condition):
                 exchange = self.exchange("known b", f"b.k = p.k AND ({condition})", "b.v")
                 self.assertEqual(exchange["Estimate Basis"], "statistics, opaque filter ignored")
@@ -237,7 +315,10 @@ class Basis(EstimateCase):
     def test_an_opaque_join_filter_is_ignored(self):
         self.conn.set(bhjtest.MODES["serial"])
         exchange = self.exchange(
-            "(SELECT x.k, y.v FROM known x JOIN known y ON x.k = y.k AND x.g - y.g = 0) b", "b.k = p.k", "b.v")
+            "(SELECT x.k, y.v FROM known x JOIN known y ON x.k = y.k AND x.g - y.g = 0) b",
+            "b.k = p.k",
+            "b.v",
+        )
         self.assertEqual(exchange["Estimate Basis"], "statistics, opaque filter ignored")
         self.assert_close(exchange)
 
@@ -254,20 +335,29 @@ class Basis(EstimateCase):
         self.assertGreaterEqual(exchange["Estimated Size"], exchange["Broadcast Size"])
 
     def test_only_a_bounded_side_is_broadcast_unasked(self):
-        for source, expected in [("unknown_rows()", 0), ("declared_rows()", 1),
-                                 ("(SELECT * FROM unknown_rows() LIMIT 500)", 1)]:
+        for source, expected in [
+            ("unknown_rows()", 0),
+            ("declared_rows()", 1),
+            ("(SELECT * FROM unknown_rows() LIMIT 500)", 1),
+        ]:
             with self.subTest(source):
-                plan = bhjtest.explain(self.conn, f"SELECT count(b.v) FROM fact f LEFT JOIN {source} b USING (k)", "")
+                plan = bhjtest.explain(
+                    self.conn, f"SELECT count(b.v) FROM fact f LEFT JOIN {source} b USING (k)", ""
+                )
                 self.assertEqual(len(bhjtest.find_nodes(plan)), expected)
 
     def test_rows_that_a_user_may_not_read_are_not_sampled(self):
-        self.conn.execute("""BEGIN;
+        self.conn.execute(
+            """BEGIN;
             CREATE TABLE secret AS SELECT i AS k, repeat('x', 100000) AS v FROM generate_series(1, 100) i;
             ANALYZE secret; CREATE ROLE reader; GRANT SELECT ON probe, secret TO reader;
-            CREATE POLICY open ON secret USING (true); SET ROLE reader""")
+            CREATE POLICY open ON secret USING (true); SET ROLE reader"""
+        )
         source = "(SELECT k, v || '!' AS v FROM secret OFFSET 0)"
         self.assertIn("expanded width", self.basis(source))
-        self.conn.execute("RESET ROLE; ALTER TABLE secret ENABLE ROW LEVEL SECURITY; SET ROLE reader")
+        self.conn.execute(
+            "RESET ROLE; ALTER TABLE secret ENABLE ROW LEVEL SECURITY; SET ROLE reader"
+        )
         self.assertNotIn("expanded width", self.basis(source))
 
 
@@ -282,11 +372,13 @@ class ForeignTables(EstimateCase):
         super().setUp()
         if not self.conn.rows("SELECT FROM pg_available_extensions WHERE name = 'postgres_fdw'"):
             self.skipTest("postgres_fdw is not installed")
-        self.conn.execute(f"""BEGIN; CREATE EXTENSION postgres_fdw;
+        self.conn.execute(
+            f"""BEGIN; CREATE EXTENSION postgres_fdw;
             CREATE SERVER here FOREIGN DATA WRAPPER postgres_fdw OPTIONS (dbname '{self.database}',
                 host {bhjtest.literal(str(self.server.directory))}, port '{self.conn.value("SHOW port")}');
             CREATE USER MAPPING FOR CURRENT_USER SERVER here;
-            CREATE FOREIGN TABLE far (k int, g int, v text) SERVER here OPTIONS (table_name 'known')""")
+            CREATE FOREIGN TABLE far (k int, g int, v text) SERVER here OPTIONS (table_name 'known')"""
+        )
 
     def test_with_no_statistics(self):
         self.assertEqual(self.exchange("far b", "b.k = p.k", "b.v", "")["Estimate Basis"], "none")
@@ -302,9 +394,11 @@ class ForeignTables(EstimateCase):
 
     def test_remote_estimate(self):
         self.conn.execute("ALTER SERVER here OPTIONS (use_remote_estimate 'true')")
-        for condition, basis in [("b.g < 5", "remote estimate"),
-                                 ("keep(b.k)", "remote estimate, opaque filter ignored"),
-                                 ("b.k * 0 = 0", "remote estimate, opaque filter ignored")]:
+        for condition, basis in [
+            ("b.g < 5", "remote estimate"),
+            ("keep(b.k)", "remote estimate, opaque filter ignored"),
+            ("b.k * 0 = 0", "remote estimate, opaque filter ignored"),
+        ]:
             with self.subTest(condition):
                 exchange = self.exchange("far b", f"b.k = p.k AND {condition}", "b.v")
                 self.assertEqual(exchange["Estimate Basis"], basis)

@@ -160,15 +160,18 @@ is_unfit(Node *node, void *context)
 	return expression_tree_walker(node, is_unfit, context);
 }
 
+/* In parentheses, which ruleutils.c itself puts around an operator. */
 static char *
 deparse(const Source *source, Node *expression)
 {
 	Oid relid = source->rte->relid;
+	char *sql;
 
 	expression = copyObject(expression);
 	ChangeVarNodes(expression, source->rel->relid, 1, 0);
-	return deparse_expression(expression, deparse_context_for(get_rel_name(relid), relid), false,
-							  false);
+	sql = deparse_expression(expression, deparse_context_for(get_rel_name(relid), relid), false,
+							 false);
+	return is_opclause(expression) ? sql : psprintf("(%s)", sql);
 }
 
 /* 15 does not make up a name for a statistics object. */
@@ -220,12 +223,12 @@ advise_on_opaque_filter(StringInfo advice, const Source *source, Node *clause)
 	{
 		if (!contain_mutable_functions(operand) && !bhj_has_statistics(source->root, operand))
 			suggest_statistics(advice, source, "let its filter be estimated",
-							   psprintf("(%s)", deparse(source, operand)));
+							   deparse(source, operand));
 	}
 	else if ((operand == NULL || operand == clause) && !contain_mutable_functions(clause))
 	{
 		/* Core looks for the statistics of a whole condition only under IS TRUE. */
-		char *condition = psprintf("(%s)", deparse(source, clause));
+		char *condition = deparse(source, clause);
 
 		bhj_say(advice, "Write the filter as %s IS TRUE.", condition);
 		if (!bhj_has_statistics(source->root, clause))

@@ -58,3 +58,64 @@ CREATE EVENT TRIGGER bhj_load_before_drop ON ddl_command_start
 ALTER EVENT TRIGGER bhj_load_before_drop ENABLE ALWAYS;
 COMMENT ON EVENT TRIGGER bhj_load_before_drop IS
     'lets bhj remove itself from session_preload_libraries when it is dropped';
+
+-- Broadcast variables
+
+CREATE FUNCTION bhj.read_only() RETURNS trigger
+AS 'MODULE_PATHNAME', 'bhj_read_only' LANGUAGE C;
+COMMENT ON FUNCTION bhj.read_only() IS 'refuse a write to a broadcast variable';
+
+CREATE FUNCTION bhj.broadcast(name text, query text, keys text[], replace boolean DEFAULT false)
+RETURNS bigint AS 'MODULE_PATHNAME', 'bhj_broadcast' LANGUAGE C VOLATILE;
+COMMENT ON FUNCTION bhj.broadcast(text, text, text[], boolean) IS
+    'make a broadcast variable of a query''s rows, and return their number';
+
+CREATE FUNCTION bhj.value(name text, key "any", column_name text, otherwise anyelement)
+RETURNS anyelement AS 'MODULE_PATHNAME', 'bhj_value' LANGUAGE C STABLE PARALLEL SAFE COST 5;
+COMMENT ON FUNCTION bhj.value(text, "any", text, anyelement) IS
+    'look a key up in a broadcast variable';
+
+CREATE FUNCTION bhj.value(name text, key "any", column_name text, otherwise text)
+RETURNS text AS 'MODULE_PATHNAME', 'bhj_value' LANGUAGE C STABLE PARALLEL SAFE COST 5;
+COMMENT ON FUNCTION bhj.value(text, "any", text, text) IS
+    'look a key up in a broadcast variable, for a text result';
+
+CREATE FUNCTION bhj.unpersist(name text) RETURNS void
+AS 'MODULE_PATHNAME', 'bhj_unpersist' LANGUAGE C VOLATILE;
+COMMENT ON FUNCTION bhj.unpersist(text) IS
+    'free the memory and blocks of a broadcast variable until its next use';
+
+CREATE FUNCTION bhj.destroy(name text) RETURNS void
+AS 'MODULE_PATHNAME', 'bhj_destroy' LANGUAGE C VOLATILE;
+COMMENT ON FUNCTION bhj.destroy(text) IS 'remove a broadcast variable';
+
+CREATE FUNCTION bhj.cached_variables(OUT relation oid, OUT memory_bytes bigint,
+    OUT block_bytes bigint, OUT busy boolean, OUT uses bigint)
+RETURNS SETOF record AS 'MODULE_PATHNAME', 'bhj_cached_variables' LANGUAGE C VOLATILE ROWS 10;
+COMMENT ON FUNCTION bhj.cached_variables() IS
+    'the versions of this database''s variables that the server-wide cache knows';
+
+CREATE VIEW bhj.variables AS
+    SELECT c.oid::regclass::text AS name,
+           pg_get_userbyid(c.relowner) AS owner,
+           ARRAY(SELECT a.attname::text
+                 FROM unnest(t.tgattr::int2[]) WITH ORDINALITY k (attnum, place)
+                 JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = k.attnum
+                 ORDER BY k.place) AS keys,
+           substring(encode(t.tgargs, 'escape'), '^[0-9]{1,18}')::bigint AS rows,
+           coalesce(e.memory_bytes, 0) AS memory_bytes,
+           coalesce(e.block_bytes, 0) AS block_bytes,
+           CASE WHEN e.memory_bytes > 0 THEN 'memory'
+                WHEN e.busy THEN 'loading'
+                WHEN e.block_bytes > 0 THEN 'blocks'
+                ELSE 'unloaded' END AS state,
+           coalesce(e.uses, 0) AS uses
+    FROM pg_trigger t
+    JOIN pg_class c ON c.oid = t.tgrelid AND c.relkind = 'r'
+    LEFT JOIN (SELECT relation, sum(memory_bytes)::bigint AS memory_bytes,
+                      sum(block_bytes)::bigint AS block_bytes, bool_or(busy) AS busy,
+                      sum(uses)::bigint AS uses
+               FROM bhj.cached_variables() GROUP BY relation) e ON e.relation = c.oid
+    WHERE t.tgfoid = 'bhj.read_only()'::regprocedure AND cardinality(t.tgattr::int2[]) > 0;
+COMMENT ON VIEW bhj.variables IS 'this database''s broadcast variables';
+GRANT SELECT ON bhj.variables TO PUBLIC;

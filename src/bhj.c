@@ -10,6 +10,7 @@
 #include "executor/plan.h"
 #include "preload.h"
 #include "settings.h"
+#include "variable/variable.h"
 
 PG_MODULE_MAGIC;
 
@@ -22,4 +23,5 @@ _PG_init(void)
 	bhj_install_planner_hooks();
 	bhj_register_nodes();
 	bhj_install_preload_hooks();
+	bhj_install_variable_hooks();
 }

@@ -49,6 +49,19 @@ measure_space(void)
 				   .available = (uint64) fs.f_bavail * fs.f_frsize};
 }
 
+/* Half of what would be free without bhj. */
+static uint64
+share_of(Space space, const BhjShared *shared)
+{
+	return Min(space.total, space.available + shared->segment_bytes) / 2;
+}
+
+Size
+bhj_segment_share(void)
+{
+	return bhj_shared() == NULL ? 0 : share_of(measure_space(), bhj_shared());
+}
+
 /* Takes an entry with one reference, or returns NULL if bhj would pass its share. */
 static BhjSegmentEntry *
 reserve(BhjShared *shared, uint64 size)
@@ -56,13 +69,9 @@ reserve(BhjShared *shared, uint64 size)
 	Space space = measure_space();
 	int slots = Min(CORE_SEGMENT_SLOTS / 2, BHJ_MAX_SEGMENTS);
 	BhjSegmentEntry *entry = NULL;
-	uint64 share;
 
 	LWLockAcquire(&shared->lock, LW_EXCLUSIVE);
-
-	/* Half of what would be free without bhj. */
-	share = Min(space.total, space.available + shared->segment_bytes) / 2;
-	if (shared->segment_bytes + size <= share)
+	if (shared->segment_bytes + size <= share_of(space, shared))
 	{
 		for (int i = 0; i < slots && entry == NULL; i++)
 			if (shared->segments[i].references == 0)

@@ -13,6 +13,9 @@
  */
 extern dsm_segment *bhj_segment_create(Size size);
 
+/* About how many bytes all of bhj's segments may have together. */
+extern Size bhj_segment_share(void);
+
 /* Like dsm_attach, for a segment that is known to exist and is not yet mapped in this process. */
 extern dsm_segment *bhj_segment_attach(dsm_handle handle);
 

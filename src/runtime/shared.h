@@ -57,6 +57,9 @@ typedef struct BhjShared
 
 	/* timeout.c */
 	BhjRecentTimeout timeouts[BHJ_RECENT_TIMEOUTS];
+
+	/* The directory of broadcast variables, once there is one. */
+	dsm_handle variables;
 } BhjShared;
 
 /* Made, zeroed, on first use.  NULL if core has no spare shared memory left.  Hold no LWLock. */

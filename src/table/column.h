@@ -72,6 +72,15 @@ bhj_set_code(void *codes, int width, size_t row, uint64 code)
 		((uint64 *) codes)[row] = code;
 }
 
+/* The value in one row that is not null. */
+static pg_attribute_always_inline Datum
+bhj_column_value(const BhjPackedColumn *column, int width, uint32 row)
+{
+	uint64 number = column->base + bhj_get_code(column->codes, width, row);
+
+	return column->offsets ? PointerGetDatum(column->heap + column->offsets[number]) : number;
+}
+
 /* Calls an always-inline loop with a code's width as a constant first argument. */
 #define BHJ_WITH_WIDTH(loop, width, ...)                                                           \
 	((width) == 1 ? loop(1, __VA_ARGS__) :                                                         \

@@ -46,12 +46,6 @@ bhj_key_positions(const BhjTableHeader *header, int nkeys, const BhjVector *keys
 	return selection;
 }
 
-static inline bool
-has_position(const BhjBitmapWord *bitmap, uint32 position)
-{
-	return (bitmap[position / 32].bits >> position % 32) & 1;
-}
-
 static BhjSelection
 find_in_bitmap(BhjProbe *probe, const BhjVector *keys, BhjSelection selection, BhjRow *rows)
 {
@@ -72,14 +66,14 @@ find_in_bitmap(BhjProbe *probe, const BhjVector *keys, BhjSelection selection, B
 			uint32 position = (uint32) Min(values[row] - min, outside);
 
 			positions[row] = position;
-			bhj_select_if(&found, row, has_position(bitmap, position));
+			bhj_select_if(&found, row, bhj_has_position(bitmap, position));
 		}
 		return found;
 	}
 
 	selection = bhj_key_positions(header, probe->nkeys, keys, selection, rows, positions);
 	bhj_foreach_row(row, selection)
-		bhj_select_if(&found, row, has_position(bitmap, positions[row]));
+		bhj_select_if(&found, row, bhj_has_position(bitmap, positions[row]));
 	return found;
 }
 

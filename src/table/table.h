@@ -146,12 +146,33 @@ bhj_popcount(uint32 bits)
 	return (((bits + (bits >> 4)) & 0x0F0F0F0F) * 0x01010101) >> 24;
 }
 
+static inline bool
+bhj_has_position(const BhjBitmapWord *bitmap, uint32 position)
+{
+	return (bitmap[position / 32].bits >> position % 32) & 1;
+}
+
 static inline uint32
 bhj_bitmap_number(const BhjBitmapWord *bitmap, uint32 position)
 {
 	BhjBitmapWord word = bitmap[position / 32];
 
 	return word.before + bhj_popcount(word.bits & (((uint32) 1 << position % 32) - 1));
+}
+
+/* The number of one integer key in an array or a bitmap, or BHJ_NO_KEY. */
+static inline uint32
+bhj_find_position(const BhjTable *table, Datum key)
+{
+	uint64 position = key - table->header->columns[0].min;
+
+	if (position >= table->header->npositions)
+		return BHJ_NO_KEY;
+	if (table->bitmap == NULL)
+		return (uint32) position;
+	return bhj_has_position(table->bitmap, (uint32) position) ?
+			   bhj_bitmap_number(table->bitmap, (uint32) position) :
+			   BHJ_NO_KEY;
 }
 
 #endif

@@ -76,7 +76,7 @@ scan_heap(void *arg)
 			collector->vectors[i] = bhj_batch_vector(batch, variable->attributes[i] - 1);
 		append_batch(collector);
 	}
-	bhj_heap_pages_release(pages);
+	bhj_heap_pages_end(pages);
 	table_endscan(scan);
 }
 

@@ -16,6 +16,8 @@ from .schema import FEATURES, Schema
 from .shrink import Shrinker
 
 ROUND = 250
+KINDS = ("Join Type", "Null Aware", "Strategy", "Table Layout", "Collected By")
+COUNTERS = ("Actual Rows", "Early Flushes", "Rows Removed by Key Filter", "Workers")
 PROBES = {
     "icu": "SELECT FROM pg_collation WHERE collname = 'und-x-icu'",
     "variables": "SELECT FROM pg_proc WHERE proname = 'broadcast'"
@@ -72,11 +74,16 @@ def _facts(plan: Node) -> Iterator[str]:
         name = node.get("Custom Plan Provider", "")
         if name.startswith(("Broadcast", "Batch")) and node.get("Actual Loops"):
             yield name
-            for key in ("Join Type", "Strategy", "Table Layout"):
+            for key in KINDS:
                 if key in node:
                     yield f"{name}, {key}: {node[key]}"
+            for key in COUNTERS:
+                if node.get(key):
+                    yield f"{name}, some {key}"
             if node["Parallel Aware"]:
                 yield f"{name}, parallel"
+                if node.get("Strategy") == "partitioned":
+                    yield f"{name}, parallel and partitioned"
             elif node["Actual Loops"] > 1:
                 yield f"{name}, several loops"
 

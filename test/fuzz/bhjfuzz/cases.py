@@ -61,6 +61,8 @@ def _settings(rng: Random, tight: bool, workers: float) -> dict[str, object]:
     draw = rng.random()
     if draw < workers + 0.12:
         settings.update(PARALLEL, max_parallel_workers_per_gather=rng.choice((1, 2, 2, 3)))
+        if rng.random() < 0.9:  # On small tables, bhj's start-up costs would keep plans serial.
+            settings.update(cpu_tuple_cost=rng.choice((0, 0.0001)), cpu_operator_cost=0.1)
         if draw >= workers:  # Most of a parallel plan's code, without the cost of forking.
             settings["max_parallel_workers"] = 0
         if rng.random() < 0.3:
@@ -111,9 +113,9 @@ def _prelude(generator: Queries) -> list[str]:
 
 def random_case(rng: Random, schema: Schema, workers: float = 0.05) -> Case:
     """Make a case; `workers` is the chance that it may start parallel workers."""
-    tight = rng.random() < 0.05
+    tight = rng.random() < 0.1
     risk = rng.choices(("nowhere", "output", "anywhere"), (75, 18, 7))[0]
-    settings = _settings(rng, tight, workers * (4 if tight else 1))
+    settings = _settings(rng, tight, workers * (3 if tight else 1))
     generator = Queries(rng, schema, risk, large=tight)
     if generator.chance(0.08):
         generator.parameters = []

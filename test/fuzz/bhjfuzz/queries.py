@@ -67,7 +67,7 @@ class Queries(Expressions):
     def _table(self, probe: bool) -> Table:
         def weight(table: Table) -> float:
             if table.rows > 2500:
-                return 12 if self.large else 0.15
+                return 25 if self.large else 0.6 if probe else 0.15
             return 4 if (table.rows >= 300) == (probe or self.large) else 1
 
         if self._used and self.chance(0.15):

@@ -8,7 +8,7 @@ from random import Random
 from typing import Callable
 
 from .datatypes import Expr, comparable
-from .expressions import BOOL, INT4, INT8, Expressions, Scope
+from .expressions import BOOL, INT4, INT8, TEXT, Expressions, Scope
 from .schema import Schema, Table
 from .template import new_knob, optional
 
@@ -67,7 +67,7 @@ class Queries(Expressions):
     def _table(self, probe: bool) -> Table:
         def weight(table: Table) -> float:
             if table.rows > 2500:
-                return 25 if self.large else 0.6 if probe else 0.15
+                return 12 if self.large else 0.6 if probe else 0.15
             return 4 if (table.rows >= 300) == (probe or self.large) else 1
 
         if self._used and self.chance(0.15):
@@ -96,6 +96,10 @@ class Queries(Expressions):
         table = self._table(probe)
         if self.chance(0.02, "functions") and table.writable:
             return self._name(f"(SELECT * FROM {table.name} WHERE leader_only(id) > 1)", table)
+        if self.large and table.writable and table.rows < 2500 and self.chance(0.6):
+            sql = f"(SELECT *, rpad(id::text, 600) AS pad FROM {table.name} OFFSET 0)"
+            columns = table.columns + [Expr("pad", TEXT, copies=1)] * len(table.columns)
+            return self._name(sql, replace(table, columns=columns))
         return self._name(table.name, table)
 
     def _union_all(self) -> Relation:
@@ -173,6 +177,8 @@ class Queries(Expressions):
                 ("({} IS NULL)", "length(({})::text) / 9", "num_nulls({})::int2")
             )
             sql += optional(" AND " + " = ".join(form.format(key.sql) for key in pair))
+        if self.large and self.chance(0.3):
+            sql += optional(" AND " + " = ".join(f"rpad(({key.sql})::text, 600)" for key in pair))
         if pair[1] in right.keys and right.sql.startswith("v"):
             for key in right.keys:  # A variable is probed only on all of its keys.
                 partner = self.pick(left.columns, lambda a: a.type.family == key.type.family)

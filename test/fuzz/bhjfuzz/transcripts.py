@@ -7,11 +7,13 @@ import re
 
 RESULT = re.compile(r"^( .*)\n---*(?:\+-+)*\n((?:(?!\(\d+ rows?\)$) .*\n)*)\(\d+ rows?\)$", re.M)
 DIRECTION = re.compile(r"\s+(asc|desc|nulls\s+\w+|using\s+\S+)\b")
+PLAN_READER = re.compile(r"\b(explain_\w+|hash_join_batches)\s*\[")  # The suite's own functions.
 
 
 def _last_statement(text: str) -> str:
     """Return the statement that ends the text, without comments or anything in parentheses."""
     text = re.sub(r"--.*", "", text[-8000:]).lower().rstrip().rstrip(";")
+    text = re.sub(r"\(\s*\$\$[^$]*\$\$\s*\)", "()", text)
     text = re.sub(r"'[^'\n]*'", "''", text).rpartition(";\n")[2]
     while (flat := re.sub(r"\([^()]*\)", "[]", text)) != text:
         text = flat
@@ -36,7 +38,7 @@ def _sort_columns(statement: str, names: list[str]) -> list[int] | None:
 def _normalize(result: re.Match[str]) -> str:
     names = [name.strip().lower() for name in result[1].split("|")]
     statement = _last_statement(result.string[max(0, result.start() - 8000) : result.start()])
-    if names == ["query plan"] or re.search(r"\bexplain_\w+\s*\[", statement):
+    if names == ["query plan"] or PLAN_READER.search(statement):
         return "(a plan)"
     rows = result[2].splitlines()
     columns = _sort_columns(statement, names)

@@ -211,6 +211,15 @@ class Sizes(EstimateCase):
                 self.assert_close(exchange)
                 self.assertIn("expanded width", exchange["Estimate Basis"])
 
+    def test_values_from_a_temporary_table_are_flattened(self):
+        self.conn.execute("CREATE TEMP TABLE draft AS TABLE document; ANALYZE draft")
+        self.conn.set(bhjtest.MODES["parallel"])
+        query = "SELECT count({}) FROM item p LEFT JOIN draft b ON b.k = p.dense"
+        exchange = self.exchange_of(query.format("b.body"))
+        self.assert_close(exchange)
+        self.assertEqual(exchange["Estimate Basis"], "statistics, expanded width")
+        self.assert_close(self.exchange_of(query.format("b.title")))
+
     def test_the_genetic_search_gives_the_same_estimate(self):
         query = (
             "SELECT b.kind, a.doc FROM probe p LEFT JOIN item b ON b.dense + 1 = p.k AND b.flag "

@@ -138,8 +138,11 @@ convert(BhjExpr *arg, bool decimal)
 static BhjExpr *
 compile_operator(BhjExprScope *scope, OpExpr *op)
 {
+	BhjExpr *like = bhj_compile_like(scope, op);
 	bool decimal;
 
+	if (like != NULL)
+		return like;
 	if (list_length(op->args) == 2 && bhj_has_comparison(op->opno, op->inputcollid, &decimal))
 		return bhj_make_comparison(op->opno, op->inputcollid,
 								   bhj_compile(scope, linitial(op->args), decimal),

@@ -48,6 +48,9 @@ extern bool bhj_has_comparison(Oid opno, Oid collation, bool *decimal);
 extern BhjExpr *bhj_make_comparison(Oid opno, Oid collation, BhjExpr *left, BhjExpr *right);
 extern BhjExpr *bhj_compile_word_set(BhjExprScope *scope, ScalarArrayOpExpr *expr);
 
+/* expr_like.c */
+extern BhjExpr *bhj_compile_like(BhjExprScope *scope, OpExpr *op);
+
 /* expr_logic.c */
 extern BhjExpr *bhj_compile_bool(BhjExprScope *scope, BoolExpr *expr);
 extern BhjExpr *bhj_compile_in_list(BhjExprScope *scope, ScalarArrayOpExpr *expr);

@@ -27,8 +27,17 @@ typedef struct Reading
 	BhjHeapPages *pages;
 	BhjBatchMaker whole;
 	BhjBatchMaker slice;
+	BhjColumn **slice_columns;
 	BhjSelection waiting; /* of the whole batch, not yet in a slice */
 } Reading;
+
+/* A column of a slice.  Deforming cannot fail, so it is done once for the whole batch. */
+typedef struct SliceColumn
+{
+	BhjColumn column;
+	const BhjBatch *whole;
+	int index;
+} SliceColumn;
 
 typedef struct ScanNode
 {
@@ -47,6 +56,28 @@ static List *
 quals_of(const ScanNode *scan)
 {
 	return ((CustomScan *) scan->producer.node.ss.ps.plan)->custom_exprs;
+}
+
+static BhjVector
+fetch_sliced(BhjColumn *column, const BhjBatch *batch)
+{
+	return bhj_batch_vector(((SliceColumn *) column)->whole, ((SliceColumn *) column)->index);
+}
+
+static BhjColumn **
+create_slice_columns(const BhjBatch *whole, const Bitmapset *used)
+{
+	BhjColumn **columns = palloc0(Max(bms_prev_member(used, -1) + 1, 0) * sizeof(BhjColumn *));
+
+	for (int i = -1; (i = bms_next_member(used, i)) >= 0;)
+	{
+		SliceColumn *column = bhj_column_create(sizeof(SliceColumn), fetch_sliced);
+
+		column->whole = whole;
+		column->index = i;
+		columns[i] = &column->column;
+	}
+	return columns;
 }
 
 static void
@@ -72,6 +103,7 @@ start_reading(ScanNode *scan)
 							   RelationGetDescr(state->ss_currentRelation), used);
 	bhj_batch_maker_init(&scan->reading->whole, columns);
 	bhj_batch_maker_init(&scan->reading->slice, columns);
+	scan->reading->slice_columns = create_slice_columns(&scan->reading->whole.batch, used);
 	scan->reading->slice.max_size = scan->max_slice;
 	MemoryContextSwitchTo(caller);
 }
@@ -107,10 +139,19 @@ take_slice(Reading *reading)
 	BhjBatch *slice = bhj_batch_begin(&reading->slice);
 	int count = Min(reading->waiting.count, reading->slice.size);
 
-	/* As a rule there is just one, and it keeps the columns that the filters have read. */
+	/* As a rule there is just one, which goes on narrowing the same batch. */
 	if (count == reading->whole.batch.selection.count)
+	{
 		slice->id = reading->whole.batch.id;
-	slice->selection = (BhjSelection){reading->waiting.rows, count};
+		slice->columns = reading->whole.batch.columns;
+		slice->selection = reading->waiting;
+	}
+	else
+	{
+		slice->columns = reading->slice_columns;
+		slice->selection.count = count;
+		memcpy(slice->selection.rows, reading->waiting.rows, count * sizeof(BhjRow));
+	}
 	reading->waiting.rows += count;
 	reading->waiting.count -= count;
 	return slice;

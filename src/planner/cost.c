@@ -13,8 +13,11 @@
 
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
+#include "parser/parse_coerce.h"
+#include "utils/lsyscache.h"
 #include "utils/selfuncs.h"
 #include "utils/spccache.h"
 
@@ -168,12 +171,25 @@ bhj_cheapest_input(PlannerInfo *root, List *paths, bool parallel_safe, Cost *cos
 	return best;
 }
 
-/* A bound that needs no look at clauses or statistics. */
+/* What a join costs at best, found with no look at statistics. */
 Cost
-bhj_least_join_cost(const Path *probe, Cost probe_cost, Cost build_cost)
+bhj_least_join_cost(const BhjJoinRequest *request, const Path *probe, Cost probe_cost,
+					Cost build_cost)
 {
-	return probe_cost + build_cost + START_NODE * cpu_tuple_cost +
-		   probe->rows * PROBE_POSITION * cpu_operator_cost;
+	double output_rows = request->joinrel->rows / parallel_divisor(probe->parallel_workers);
+	Cost per_probe = PROBE_POSITION * cpu_operator_cost;
+	RestrictInfo *clause;
+
+	/* A lone clause is the key.  Mostly, what it costs beyond its operator is the probe side's. */
+	if (list_length(request->extra->restrictlist) == 1 &&
+		(clause = linitial(request->extra->restrictlist))->eval_cost.startup >= 0)
+		per_probe += TYPED_SHARE * Min(Max(clause->eval_cost.per_tuple - cpu_operator_cost, 0),
+									   cpu_operator_cost);
+
+	return probe_cost + build_cost + probe->rows * per_probe +
+		   (START_NODE + (probe->parallel_workers > 0 ? START_SEGMENT : 0)) * cpu_tuple_cost +
+		   request->innerrel->rows * (COLLECT_COLUMN + INDEX_POSITION) * cpu_operator_cost +
+		   output_rows * (MATCH_COLUMN * cpu_operator_cost + EMIT_ROW * cpu_tuple_cost);
 }
 
 static Cost
@@ -256,9 +272,31 @@ bhj_cost_join(PlannerInfo *root, BhjJoinPath *join_path, Cost probe_cost, bool p
 	bhj_set_disabled_nodes(path, bhj_disabled_nodes(probe) + bhj_disabled_nodes(build));
 }
 
+/* Arithmetic on numbers and functions of strings tend to keep values apart; the rest merge them. */
+static bool
+merges_values(Node *expr)
+{
+	char category = TypeCategory(exprType(expr));
+	ListCell *cell;
+
+	if (bhj_plain_column((Expr *) expr) != -1 || IsA(expr, PlaceHolderVar))
+		return false;
+	if (IsA(expr, CaseExpr) || category == TYPCATEGORY_BOOLEAN ||
+		(IsA(expr, OpExpr) && strpbrk(get_opname(((OpExpr *) expr)->opno), "/%") != NULL))
+		return true;
+
+	foreach(cell, pull_var_clause(expr, PVC_RECURSE_PLACEHOLDERS))
+	{
+		category = TypeCategory(exprType(lfirst(cell)));
+		if (category == TYPCATEGORY_NUMERIC || category == TYPCATEGORY_STRING)
+			return false;
+	}
+	return true;
+}
+
 /*
- * Core takes an expression to have as many values as its columns, but one is mostly grouped by
- * because it has far fewer.  If not, a partial aggregation does little harm.
+ * Core takes an expression to have as many values as its columns, which for a month of a timestamp
+ * would rule partial aggregation out.
  */
 static double
 likely_groups(PlannerInfo *root, List *keys, double rows)
@@ -269,7 +307,7 @@ likely_groups(PlannerInfo *root, List *keys, double rows)
 
 	foreach(cell, keys)
 	{
-		if (bhj_plain_column(lfirst(cell)) == -1)
+		if (merges_values(lfirst(cell)))
 			groups *= DEFAULT_NUM_DISTINCT;
 		else
 			columns = lappend(columns, lfirst(cell));

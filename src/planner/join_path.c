@@ -16,6 +16,9 @@
 
 #define LATERAL_REFUSAL "one side depends on a LATERAL reference"
 
+/* Key filters run in their measured order anyway, so a slightly better join order is no gain. */
+#define REORDER_GAIN 1.02
+
 /* The paths that feed a join, and their costs as batches. */
 typedef struct Sides
 {
@@ -86,7 +89,7 @@ find_sides(const BhjJoinRequest *request, bool partial)
 
 /* Could a join of these sides be cheaper than the rivals, of which the first is the cheapest? */
 static bool
-may_win(const Sides *sides, List *rivals)
+may_win(const BhjJoinRequest *request, const Sides *sides, List *rivals)
 {
 	Cost build_cost = sides->build != NULL ? sides->build_cost : sides->partial_build_cost;
 	Cost least;
@@ -94,14 +97,15 @@ may_win(const Sides *sides, List *rivals)
 
 	if (sides->partial_build != NULL)
 		build_cost = Min(build_cost, sides->partial_build_cost);
-	least = bhj_least_join_cost(sides->probe, sides->probe_cost, build_cost);
+	least = bhj_least_join_cost(request, sides->probe, sides->probe_cost, build_cost);
 
 	foreach(cell, rivals)
 	{
 		const Path *rival = lfirst(cell);
 
 		if (rival->param_info == NULL)
-			return least < rival->total_cost || bhj_disabled_nodes(rival) > 0;
+			return least * (bhj_is_join_path(rival) ? REORDER_GAIN : 1) < rival->total_cost ||
+				   bhj_disabled_nodes(rival) > 0;
 	}
 	return true;
 }
@@ -267,9 +271,10 @@ bhj_join_paths(const BhjJoinRequest *request)
 
 	if (request->demand == BHJ_BY_COST)
 	{
-		if (!may_win(&serial, request->joinrel->pathlist))
+		if (!may_win(request, &serial, request->joinrel->pathlist))
 			serial.probe = NULL;
-		if (partial.probe != NULL && !may_win(&partial, request->joinrel->partial_pathlist))
+		if (partial.probe != NULL &&
+			!may_win(request, &partial, request->joinrel->partial_pathlist))
 			partial.probe = NULL;
 		if (serial.probe == NULL && partial.probe == NULL)
 			return (BhjJoinOffer){.refusal = "another plan is cheaper"};

@@ -189,15 +189,24 @@ stage_rows(Broadcast *broadcast, SPIPlanPtr plan)
 {
 	TupleDesc desc = broadcast->desc;
 	BhjRows *rows = bhj_rows_create(bhj_variable_spec(desc, NULL, desc->natts, 0), true);
+	bool was_read_only = XactReadOnly;
 	int nest_level = NewGUCNestLevel();
 
-	/* The functions that the query calls must not write either. */
-	set_config_option("transaction_read_only", "on", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE,
-					  true, 0, false);
 	CommandCounterIncrement();
 	PushActiveSnapshot(GetTransactionSnapshot());
-	if (!bhj_collect_query(rows, plan, broadcast->name))
-		bhj_report_variable_too_large(broadcast->name);
+
+	/* The functions that the query calls must not write either.  A nest level cannot set this. */
+	XactReadOnly = true;
+	PG_TRY();
+	{
+		if (!bhj_collect_query(rows, plan, broadcast->name))
+			bhj_report_variable_too_large(broadcast->name);
+	}
+	PG_FINALLY();
+	{
+		XactReadOnly = was_read_only;
+	}
+	PG_END_TRY();
 	PopActiveSnapshot();
 	AtEOXact_GUC(true, nest_level);
 

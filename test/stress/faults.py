@@ -208,6 +208,7 @@ class Trial:
             jobs = [job for job in jobs if "spill" in job.name]
         job = self.rng.choice(jobs)
         self._prepare(job)
+        start = time.monotonic()
         canceled = self._start(fault, job)
         problems = []
         try:
@@ -215,6 +216,8 @@ class Trial:
             if self.victim.wait().rows != job.rows:
                 outcome = "wrong answer"
                 problems.append(outcome)
+            if fault in INTERRUPTIONS:  # It came too late; aim better next time.
+                job.seconds = min(job.seconds, time.monotonic() - start)
         except SqlError as error:
             outcome = f"error {error.sqlstate}"
             # The limit that refuses a segment also stops a temporary file from growing.
@@ -227,6 +230,9 @@ class Trial:
 
         if fault == "crash":
             self._recover()
+        elif fault == "statement timeout":
+            with suppress(SqlError):  # One that expires as a statement ends hits the next.
+                self.victim.execute("SELECT")
         elif fault == "shared memory refused":
             self._limit_file_size("unlimited")
         if fault in ("crash", "terminate leader"):

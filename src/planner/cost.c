@@ -26,8 +26,8 @@
 
 /* For each row, in cpu_tuple_cost. */
 #define SCAN_ROW 0.15
-#define ADAPT_ROW 0.3
-#define EMIT_ROW 0.3
+#define ADAPT_ROW 0.2
+#define EMIT_ROW 0.2
 #define SPILL_ROW 0.6
 #define APPEND_ROW 0.5 /* core's, which batches save */
 #define EMIT_GROUP 1.0

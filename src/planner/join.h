@@ -48,6 +48,7 @@ extern Plan *bhj_plan_join(PlannerInfo *root, RelOptInfo *rel, CustomPath *path,
 
 /* scan_plan.c */
 extern bool bhj_is_heap_scan(PlannerInfo *root, Index relid);
+extern List *bhj_input_paths(PlannerInfo *root, RelOptInfo *rel, bool partial);
 extern Plan *bhj_plan_batch_input(PlannerInfo *root, Plan *plan, const Path *path);
 
 /* driver.c */

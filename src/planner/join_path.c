@@ -66,24 +66,25 @@ check_statement(const BhjJoinRequest *request)
 static Sides
 find_sides(const BhjJoinRequest *request, bool partial)
 {
-	const RelOptInfo *probe = request->outerrel;
-	const RelOptInfo *build = request->innerrel;
+	RelOptInfo *probe = request->outerrel;
+	RelOptInfo *build = request->innerrel;
 	PlannerInfo *root = request->root;
 	Sides sides = {0};
 
 	if (partial && !bhj_may_be_partial(request))
 		return sides;
 
-	sides.build = bhj_cheapest_input(root, build->pathlist, partial, &sides.build_cost);
+	sides.build =
+		bhj_cheapest_input(root, bhj_input_paths(root, build, false), partial, &sides.build_cost);
 	if (partial)
-		sides.partial_build =
-			bhj_cheapest_input(root, build->partial_pathlist, true, &sides.partial_build_cost);
+		sides.partial_build = bhj_cheapest_input(root, bhj_input_paths(root, build, true), true,
+												 &sides.partial_build_cost);
 	sides.leader_only = partial && sides.build == NULL && sides.partial_build == NULL;
 	if (sides.leader_only)
 		sides.build = bhj_leader_input(request, &sides.build_cost);
 	if (sides.build != NULL || sides.partial_build != NULL)
-		sides.probe = bhj_cheapest_input(root, partial ? probe->partial_pathlist : probe->pathlist,
-										 false, &sides.probe_cost);
+		sides.probe = bhj_cheapest_input(root, bhj_input_paths(root, probe, partial), false,
+										 &sides.probe_cost);
 	return sides;
 }
 

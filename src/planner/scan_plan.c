@@ -11,7 +11,10 @@
 #include "access/table.h"
 #include "access/tableam.h"
 #include "optimizer/clauses.h"
+#include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
+#include "optimizer/pathnode.h"
+#include "optimizer/paths.h"
 #include "parser/parsetree.h"
 #include "utils/rel.h"
 
@@ -25,6 +28,46 @@ bhj_is_heap_scan(PlannerInfo *root, Index relid)
 
 	table_close(relation, NoLock);
 	return is_heap;
+}
+
+/* Has an index displaced the sequential scan?  Another extension's path may mean that it is wrong.
+ */
+static bool
+has_only_index_scans(List *paths)
+{
+	ListCell *cell;
+
+	foreach(cell, paths)
+	{
+		const Path *path = lfirst(cell);
+
+		if (IsA(path, GatherPath))
+			path = ((const GatherPath *) path)->subpath;
+		else if (IsA(path, GatherMergePath))
+			path = ((const GatherMergePath *) path)->subpath;
+		if (!IsA(path, IndexPath) && !IsA(path, BitmapHeapPath))
+			return false;
+	}
+	return paths != NIL;
+}
+
+/* A relation's paths, with the sequential scan that was too dear for core but may not be in
+ * batches. */
+List *
+bhj_input_paths(PlannerInfo *root, RelOptInfo *rel, bool partial)
+{
+	List *paths = partial ? rel->partial_pathlist : rel->pathlist;
+	int workers;
+
+	if (rel->reloptkind != RELOPT_BASEREL || !enable_seqscan ||
+		!bms_is_empty(rel->lateral_relids) || !has_only_index_scans(paths))
+		return paths;
+
+	workers =
+		partial ? compute_parallel_worker(rel, rel->pages, -1, max_parallel_workers_per_gather) : 0;
+	if (partial && workers == 0)
+		return paths;
+	return lappend(list_copy(paths), create_seqscan_path(root, rel, NULL, workers));
 }
 
 static bool

@@ -49,9 +49,12 @@ bhj_try_allocate(void (*allocate)(void *arg), void *arg)
 static void
 find_or_create(void *arg)
 {
+	char name[SHMEM_INDEX_KEYSIZE];
 	bool found;
 
-	shared = ShmemInitStruct("bhj", sizeof(BhjShared), &found);
+	/* A library that is upgraded without a restart must not meet an older layout. */
+	snprintf(name, sizeof(name), "bhj %zu", sizeof(BhjShared));
+	shared = ShmemInitStruct(name, sizeof(BhjShared), &found);
 	if (found)
 		return;
 

@@ -14,6 +14,7 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
+#include "optimizer/restrictinfo.h"
 #include "parser/parsetree.h"
 
 #include "planner/cost.h"
@@ -143,7 +144,8 @@ prunes_with_restricted_function(const Path *path, PlannerInfo *root)
 	const RelOptInfo *rel = path->parent;
 
 	return IS_SIMPLE_REL(rel) && rel->part_scheme != NULL &&
-		   contain_mutable_functions((Node *) rel->baserestrictinfo) &&
+		   contain_mutable_functions(
+			   (Node *) extract_actual_clauses(rel->baserestrictinfo, false)) &&
 		   !is_parallel_safe(root, (Node *) rel->baserestrictinfo);
 }
 

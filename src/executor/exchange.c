@@ -151,6 +151,8 @@ obtain(BhjExchange *exchange)
 	BhjBroadcastReport reused = {BHJ_STRATEGY_REUSED};
 
 	bhj_broadcast_adopt(broadcast);
+	if (exchange->options->variable && bhj_exchange_open_variable(exchange))
+		reused.strategy = BHJ_STRATEGY_VARIABLE;
 	if (broadcast->table == NULL)
 		bhj_exchange_collect(exchange);
 	if (broadcast->table == NULL && rendezvous != NULL && rendezvous->table != DSM_HANDLE_INVALID)
@@ -266,6 +268,7 @@ explain_result(const BhjExchange *exchange, ExplainState *es)
 {
 	static const char *const strategies[] = {
 		[BHJ_STRATEGY_REUSED] = "reused",
+		[BHJ_STRATEGY_VARIABLE] = "variable",
 		[BHJ_STRATEGY_BROADCAST] = "broadcast",
 		[BHJ_STRATEGY_PARTITIONED] = "partitioned",
 	};

@@ -70,6 +70,9 @@ extern const char *bhj_exchange_relation(const BhjExchange *exchange);
 /* collect.c */
 extern void bhj_exchange_collect(BhjExchange *exchange);
 
+/* exchange_variable.c */
+extern bool bhj_exchange_open_variable(BhjExchange *exchange);
+
 /* exchange_parallel.c */
 extern Size bhj_exchange_estimate_dsm(CustomScanState *node, ParallelContext *pcxt);
 extern void bhj_exchange_initialize_dsm(CustomScanState *node, ParallelContext *pcxt,

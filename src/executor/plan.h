@@ -59,6 +59,7 @@ typedef struct BhjExchangeOptions
 	BhjCollectors collectors;
 	int participants;
 	bool hinted;
+	bool variable; /* the child scans a broadcast variable, whose own table can stand in */
 	bool guarded;  /* the leader collects only after it has seen that the probe side has a row */
 	bool distinct; /* one row for each key is enough */
 	int reuse_id;  /* shared by the exchanges of a statement that would build the same; or 0 */

@@ -120,7 +120,9 @@ explain_verdict(StringInfo reason, StringInfo advice, const BhjCandidate *candid
 	}
 	else if (candidate->verdict == BHJ_SIDE_BROADCAST)
 	{
-		if (candidate->demand == BHJ_HINTED)
+		if (candidate->estimate.grounds & BHJ_GROUND_VARIABLE)
+			bhj_say(reason, "it is a broadcast variable, joined on its keys");
+		else if (candidate->demand == BHJ_HINTED)
 			bhj_say(reason, "a hint asks for it");
 		else if (candidate->demand == BHJ_FORCED)
 			bhj_say(reason, "bhj.force is on");

@@ -260,6 +260,9 @@ bhj_cost_join(PlannerInfo *root, BhjJoinPath *join_path, Cost probe_cost, bool p
 	Cost setup = join_path->build_cost + path->pathtarget->cost.startup +
 				 (START_NODE + (path->parallel_aware ? START_SEGMENT : 0)) * cpu_tuple_cost;
 
+	/* A variable is there to be joined, however few the rows. */
+	if (join->variable)
+		setup = path->pathtarget->cost.startup + join->build.rel->baserestrictcost.startup;
 	if (partitioned)
 		setup += (probe->rows + join->build.path->rows * 2) * SPILL_ROW * cpu_tuple_cost;
 

@@ -32,7 +32,8 @@ typedef enum BhjGround
 	BHJ_GROUND_SUBQUERY = 1 << 6,
 	BHJ_GROUND_LIMIT = 1 << 7,
 	BHJ_GROUND_OPAQUE = 1 << 8,
-	BHJ_GROUND_EXPANDED = 1 << 9
+	BHJ_GROUND_EXPANDED = 1 << 9,
+	BHJ_GROUND_VARIABLE = 1 << 10
 } BhjGround;
 
 typedef struct BhjEstimate

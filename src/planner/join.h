@@ -15,6 +15,7 @@ typedef struct BhjJoin
 	JoinType type;
 	bool null_aware;
 	bool hinted;
+	bool variable;		/* as in BhjExchangeOptions */
 	bool guarded;		/* as in BhjExchangeOptions */
 	List *hash_clauses; /* OpExprs, the probe key on the left */
 	List *join_filter;	/* RestrictInfos */
@@ -36,6 +37,7 @@ typedef struct BhjJoinPath
 extern const char *bhj_examine_join(const BhjJoinRequest *request, BhjJoin *join);
 
 /* join_clauses.c */
+extern OpExpr *bhj_commuted(const OpExpr *clause);
 extern const char *bhj_classify_clauses(BhjJoin *join, const BhjJoinRequest *request);
 extern const char *bhj_find_inputs(BhjJoin *join, const BhjJoinRequest *request);
 extern List *bhj_order_quals(PlannerInfo *root, List *restrictinfos);
@@ -45,6 +47,11 @@ extern Node *bhj_match_inputs(Node *expr, List *inputs);
 /* join_plan.c */
 extern Plan *bhj_plan_join(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
 						   List *clauses, List *children);
+
+/* variable_join.c */
+extern bool bhj_is_variable(PlannerInfo *root, const RelOptInfo *rel);
+extern void bhj_use_variable(BhjJoin *join, BhjDemand demand);
+extern void bhj_unfilter_scan(const BhjJoin *join, Plan *scan);
 
 /* scan_plan.c */
 extern bool bhj_is_heap_scan(PlannerInfo *root, Index relid);

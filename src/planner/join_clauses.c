@@ -22,6 +22,19 @@ typedef struct RankedQual
 	int position;
 } RankedQual;
 
+/* Its operator is invalid if the original has no commutator. */
+OpExpr *
+bhj_commuted(const OpExpr *clause)
+{
+	OpExpr *commuted = makeNode(OpExpr);
+
+	*commuted = *clause;
+	commuted->opno = get_commutator(clause->opno);
+	commuted->opfuncid = InvalidOid;
+	commuted->args = list_make2(lsecond(clause->args), linitial(clause->args));
+	return commuted;
+}
+
 /* Returns the clause with the probe side on its left, or NULL if it cannot be a key. */
 static OpExpr *
 as_hash_clause(OpExpr *clause, Relids left, Relids right, const BhjJoinRequest *request)
@@ -31,15 +44,7 @@ as_hash_clause(OpExpr *clause, Relids left, Relids right, const BhjJoinRequest *
 	Oid build_equality;
 
 	if (bms_is_subset(left, build) && bms_is_subset(right, probe))
-	{
-		OpExpr *commuted = makeNode(OpExpr);
-
-		*commuted = *clause;
-		commuted->opno = get_commutator(clause->opno);
-		commuted->opfuncid = InvalidOid;
-		commuted->args = list_make2(lsecond(clause->args), linitial(clause->args));
-		clause = commuted;
-	}
+		clause = bhj_commuted(clause);
 	else if (!bms_is_subset(left, probe) || !bms_is_subset(right, build))
 		return NULL;
 

@@ -55,7 +55,8 @@ check_statement(const BhjJoinRequest *request)
 	if (!bms_is_empty(request->joinrel->lateral_relids))
 		return "the join depends on a LATERAL reference";
 
-	if (request->demand == BHJ_BY_COST && bhj_broadcast_threshold < 0)
+	if (request->demand == BHJ_BY_COST && bhj_broadcast_threshold < 0 &&
+		!bhj_is_variable(request->root, request->innerrel))
 		return "bhj.broadcast_threshold is -1";
 	if (request->demand == BHJ_BY_COST && !enable_hashjoin)
 		return "enable_hashjoin is off";
@@ -155,7 +156,8 @@ describe_join(BhjJoin *join, const BhjJoinRequest *request)
 	join->build.distinct = (join->type == JOIN_SEMI || join->type == JOIN_ANTI) &&
 						   join->join_filter == NIL && join->build.columns == NIL;
 	join->estimate = bhj_estimate_broadcast(&join->build);
-	return check_size(join, request->demand);
+	bhj_use_variable(join, request->demand);
+	return join->variable ? NULL : check_size(join, request->demand);
 }
 
 /* For bhj.advise(): describes a join, and says what other than cost speaks against it. */
@@ -173,6 +175,13 @@ static void
 choose_collectors(BhjJoinPath *path, const Sides *sides, bool partial)
 {
 	Path *build = sides->build;
+
+	if (path->join->variable)
+	{
+		path->collectors = BHJ_COLLECT_EACH;
+		path->path.custom_paths = list_make2(sides->probe, path->join->build.path);
+		return;
+	}
 
 	path->collectors = sides->leader_only ? BHJ_COLLECT_LEADER :
 					   partial			  ? BHJ_COLLECT_FIRST :
@@ -234,6 +243,8 @@ make_partial_path(const BhjJoinRequest *request, const BhjJoin *join, const Side
 {
 	Path *path;
 
+	if (join->variable && !join->build.path->parallel_safe)
+		return NULL;
 	if (sides->leader_only)
 	{
 		BhjJoin *early = memcpy(palloc(sizeof(BhjJoin)), join, sizeof(BhjJoin));
@@ -270,7 +281,7 @@ bhj_join_paths(const BhjJoinRequest *request)
 		return (BhjJoinOffer){.refusal = LATERAL_REFUSAL};
 	partial = find_sides(request, true);
 
-	if (request->demand == BHJ_BY_COST)
+	if (request->demand == BHJ_BY_COST && !bhj_is_variable(request->root, request->innerrel))
 	{
 		if (!may_win(request, &serial, request->joinrel->pathlist))
 			serial.probe = NULL;

@@ -53,7 +53,8 @@ make_exchange(PlannerInfo *root, const BhjJoinPath *path, Plan *child)
 	memset(&options, 0, sizeof(options));
 	options.collectors = path->collectors;
 	options.participants = path->path.path.parallel_workers + 1;
-	options.hinted = join->hinted;
+	options.hinted = join->hinted || join->variable;
+	options.variable = join->variable;
 	options.guarded = join->guarded;
 	options.distinct = join->build.distinct;
 	options.estimated_bytes = join->estimate.bytes;
@@ -125,6 +126,25 @@ should_build_first(const BhjJoin *join, const Plan *probe, const Plan *exchange)
 		   bhj_plan_cannot_fail(exchange);
 }
 
+static Plan *
+plan_build_side(PlannerInfo *root, const BhjJoinPath *path, Plan *child)
+{
+	if (path->join->variable)
+		bhj_unfilter_scan(path->join, child);
+	return bhj_plan_batch_input(root, child, lsecond(path->path.custom_paths));
+}
+
+/* As in a stock plan, a join's own conditions see only the rows that its scans have let through. */
+static List *
+order_join_filter(PlannerInfo *root, const BhjJoin *join)
+{
+	int scan_filters = join->variable ? list_length(join->build.rel->baserestrictinfo) : 0;
+
+	return list_concat(
+		bhj_order_quals(root, list_truncate(list_copy(join->join_filter), scan_filters)),
+		bhj_order_quals(root, list_copy_tail(join->join_filter, scan_filters)));
+}
+
 /* Core may replace the target list afterwards, so nothing else is derived from it. */
 Plan *
 bhj_plan_join(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist, List *clauses,
@@ -133,7 +153,7 @@ bhj_plan_join(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
 	const BhjJoinPath *join_path = (BhjJoinPath *) path;
 	const BhjJoin *join = join_path->join;
 	Plan *probe = bhj_plan_batch_input(root, linitial(children), linitial(path->custom_paths));
-	Plan *build = bhj_plan_batch_input(root, lsecond(children), lsecond(path->custom_paths));
+	Plan *build = plan_build_side(root, join_path, lsecond(children));
 	Plan *exchange = make_exchange(root, join_path, build);
 	CustomScan *scan = makeNode(CustomScan);
 	List *columns = list_concat(get_tlist_exprs(probe->targetlist, true),
@@ -165,7 +185,7 @@ bhj_plan_join(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist,
 	scan->methods = &bhj_join_methods;
 	scan->flags = path->flags;
 	scan->custom_exprs = (List *) bhj_match_inputs(
-		(Node *) list_make3(join->hash_clauses, bhj_order_quals(root, join->join_filter),
+		(Node *) list_make3(join->hash_clauses, order_join_filter(root, join),
 							bhj_order_quals(root, join->output_filter)),
 		columns);
 	scan->custom_private = list_make1(bhj_make_options(&options, sizeof(options)));

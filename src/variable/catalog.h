@@ -50,4 +50,15 @@ bhj_variable_attribute(const BhjVariable *variable, int column)
 	return TupleDescAttr(RelationGetDescr(variable->relation), variable->attributes[column] - 1);
 }
 
+/* Where the built table has an attribute that is not dropped. */
+static inline int
+bhj_variable_column(const BhjVariable *variable, AttrNumber attribute)
+{
+	int column = 0;
+
+	while (variable->attributes[column] != attribute)
+		column++;
+	return column;
+}
+
 #endif

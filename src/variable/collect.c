@@ -45,6 +45,7 @@ append_batch(Collector *collector)
 
 	selection =
 		bhj_select_not_null(collector->vectors, rows->spec->nkeys, selection, selection.rows);
+	rows->saw_null_key |= selection.count < collector->maker.batch.selection.count;
 	while (selection.count > 0 && collector->fits)
 	{
 		bhj_rows_append(rows, collector->vectors, &selection, limit - bhj_rows_bytes(rows));

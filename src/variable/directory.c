@@ -233,7 +233,7 @@ bhj_entry_add(BhjEntryKey key, TransactionId creator)
 	remove_entry(chosen);
 	chosen->key = key;
 	chosen->creator = creator;
-	chosen->size = chosen->exceeds = 0;
+	chosen->size = chosen->least_size = 0;
 	pg_atomic_write_u64(&chosen->uses, 0);
 	remove_older_versions(chosen);
 	return chosen;

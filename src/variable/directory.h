@@ -26,9 +26,9 @@ typedef struct BhjEntry
 	TransactionId creator; /* valid until the version is known to be committed */
 	PGPROC *claimant;	   /* who is loading or evicting it */
 
-	Size size;	  /* of the table; 0 until it has been built */
-	Size exceeds; /* a limit within which it could not be built */
-	Size memory;  /* counted against the cache, from just before the segment is made */
+	Size size;		 /* of the table; 0 until it has been built */
+	Size least_size; /* known from a build that passed its limit */
+	Size memory;	 /* counted against the cache, from just before the segment is made */
 	dsm_handle segment;
 	uint32 file;	  /* the number of its blocks, or 0 */
 	Size block_bytes; /* 0 until that file is complete */

@@ -203,7 +203,7 @@ build_for_all(BhjLoad *load, BhjEntry *entry)
 
 	if (draft == NULL)
 	{
-		entry->exceeds = bhj_kb_to_bytes(bhj_max_broadcast_size);
+		entry->least_size = bhj_kb_to_bytes(bhj_max_broadcast_size) + 1;
 		bhj_rows_destroy(rows);
 		return;
 	}
@@ -267,7 +267,7 @@ load_through_directory(BhjLoad *load)
 		bhj_directory_note_mapper();
 		return;
 	}
-	if (Max(entry->size, entry->exceeds + 1) > bhj_kb_to_bytes(bhj_max_broadcast_size))
+	if (Max(entry->size, entry->least_size) > bhj_kb_to_bytes(bhj_max_broadcast_size))
 		return;
 
 	entry->claimant = MyProc;

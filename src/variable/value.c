@@ -329,17 +329,14 @@ open_table(Lookup *lookup, const BhjVariable *variable, AttrNumber attribute)
 	Relation relation = variable->relation;
 	bool has_policies =
 		check_enable_rls(RelationGetRelid(relation), InvalidOid, false) == RLS_ENABLED;
-	int column = 0;
+	int column;
 
 	lookup->table = NULL;
 	if (!has_policies && !relation->rd_rel->relhassubclass)
 		lookup->table = bhj_variable_open(variable, GetActiveSnapshot(), lookup->memory);
 
 	if (lookup->table != NULL)
-	{
-		while (variable->attributes[column] != attribute)
-			column++;
-	}
+		column = bhj_variable_column(variable, attribute);
 	else
 	{
 		lookup->table = build_from_select(variable, attribute);

@@ -18,6 +18,7 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "settings.h"
 #include "variable/load.h"
 #include "variable/variable.h"
 
@@ -206,6 +207,30 @@ bhj_variable_unload(Oid relation)
 {
 	bhj_directory_unload(relation);
 	expire_copies(relation);
+}
+
+Size
+bhj_variable_size(Oid relation)
+{
+	BhjDirectory *directory = bhj_directory(false);
+	Size size = 0;
+
+	if (directory == NULL)
+		return 0;
+	LWLockAcquire(&directory->lock, LW_SHARED);
+	bhj_foreach_entry(entry, directory)
+	{
+		if (entry->key.relation == relation && entry->key.database == MyDatabaseId)
+			size = Max(size, Max(entry->size, entry->least_size));
+	}
+	LWLockRelease(&directory->lock);
+	return size;
+}
+
+Size
+bhj_variable_size_limit(void)
+{
+	return Min(bhj_cache_capacity(), bhj_kb_to_bytes(bhj_max_broadcast_size));
 }
 
 static void

@@ -133,9 +133,19 @@ skip_padding(const char *position, int alignment, int length)
 	return (const char *) TYPEALIGN(alignment, position);
 }
 
+static pg_attribute_always_inline const char *
+after_value(const char *value, int alignment, int length)
+{
+	if (length == -1 && likely(VARATT_IS_SHORT(value) && !VARATT_IS_EXTERNAL(value)))
+		return value + VARSIZE_SHORT(value);
+	value = skip_padding(value, alignment, length);
+	return value + bhj_value_size(value, length);
+}
+
+/* Steps over one attribute, or with no presence, over several that are alike. */
 static pg_attribute_always_inline void
 step_over(Deformer *deformer, Place place, BhjSelection selection, int length,
-		  const uint8 *presence)
+		  const uint8 *presence, int count)
 {
 	int alignment = deformer->attributes[place.next].alignment;
 	const char **positions = deformer->positions;
@@ -144,25 +154,35 @@ step_over(Deformer *deformer, Place place, BhjSelection selection, int length,
 	{
 		const char *position = locate(place, row);
 		bool present = is_present(presence, row, place.next);
-		const char *value = readable(position, present);
+		const char *after = readable(position, present);
 
-		if (length == -1 && likely(VARATT_IS_SHORT(value) && !VARATT_IS_EXTERNAL(value)))
-			value += VARSIZE_SHORT(value);
-		else
-		{
-			value = skip_padding(value, alignment, length);
-			value += bhj_value_size(value, length);
-		}
-		positions[row] = (const char *) choose(present, (uintptr_t) value, (uintptr_t) position);
+		for (int i = 0; i < count; i++)
+			after = after_value(after, alignment, length);
+		positions[row] = (const char *) choose(present, (uintptr_t) after, (uintptr_t) position);
 	}
 }
 
+/* How many attributes from first on, short of end, are varlenas that every tuple stores. */
+static int
+count_varlenas(Deformer *deformer, int first, int end, BhjSelection selection)
+{
+	const Attribute *attributes = deformer->attributes;
+	int next = first;
+
+	while (next < end && attributes[next].type.length == -1 &&
+		   attributes[next].alignment == attributes[first].alignment &&
+		   find_presence(deformer, next, selection) == NULL)
+		next++;
+	return next - first;
+}
+
 static Place
-step(Deformer *deformer, Place place, BhjSelection selection)
+step(Deformer *deformer, Place place, int target, BhjSelection selection)
 {
 	const Attribute *attribute = &deformer->attributes[place.next];
 	int length = attribute->type.length;
 	const uint8 *presence = find_presence(deformer, place.next, selection);
+	int count;
 
 	if (presence == NULL && length > 0 &&
 		(attribute->alignment <= place.alignment || place.offset == 0))
@@ -173,14 +193,20 @@ step(Deformer *deformer, Place place, BhjSelection selection)
 		return place;
 	}
 
-	if (length == -1 && presence == NULL)
-		step_over(deformer, place, selection, -1, NULL);
+	/* A pass for each few, with their number a constant. */
+	count = count_varlenas(deformer, place.next, Min(target, place.next + 3), selection);
+	if (count == 1)
+		step_over(deformer, place, selection, -1, NULL, 1);
+	else if (count == 2)
+		step_over(deformer, place, selection, -1, NULL, 2);
+	else if (count == 3)
+		step_over(deformer, place, selection, -1, NULL, 3);
 	else if (length == -1)
-		step_over(deformer, place, selection, -1, presence);
+		step_over(deformer, place, selection, -1, presence, 1);
 	else
-		step_over(deformer, place, selection, length, presence);
+		step_over(deformer, place, selection, length, presence, 1);
 
-	deformer->walked = (Place){place.next + 1, deformer->positions, 1, 0};
+	deformer->walked = (Place){place.next + Max(count, 1), deformer->positions, 1, 0};
 	return deformer->walked;
 }
 
@@ -197,7 +223,7 @@ find(Deformer *deformer, int attribute, const BhjBatch *batch)
 	if (deformer->walked.next <= attribute)
 		place = deformer->walked;
 	while (place.next < attribute)
-		place = step(deformer, place, batch->selection);
+		place = step(deformer, place, attribute, batch->selection);
 	return place;
 }
 

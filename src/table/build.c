@@ -14,10 +14,12 @@
 #include "table/table.h"
 
 /*
- * A bitmap is used where it is smaller than a hash index.  It is so much faster that a small one is
- * also used where it is not, unless there are so few rows that clearing it would dominate.
+ * A bitmap is used where it is smaller than a hash index.  It is so much faster that it is also
+ * used where it is not, the more readily the smaller it is.
  */
-#define HASH_BYTES_PER_ROW 8
+#define HASH_BYTES_PER_ROW 12
+#define MEDIUM_BITMAP_BYTES (2048.0 * 1024)
+#define MEDIUM_BITMAP_BYTES_PER_ROW 32
 #define SMALL_BITMAP_BYTES (256.0 * 1024)
 #define SMALL_BITMAP_BYTES_PER_ROW 2048
 
@@ -48,10 +50,11 @@ bool
 bhj_suits_bitmap(double npositions, double nrows, Size limit)
 {
 	double bytes = npositions / 32 * sizeof(BhjBitmapWord);
-	double small =
-		Min(Min(SMALL_BITMAP_BYTES, (double) limit / 4), nrows * SMALL_BITMAP_BYTES_PER_ROW);
+	double cheap = Max(Min(SMALL_BITMAP_BYTES, nrows * SMALL_BITMAP_BYTES_PER_ROW),
+					   Min(MEDIUM_BITMAP_BYTES, nrows * MEDIUM_BITMAP_BYTES_PER_ROW));
 
-	return npositions < PG_INT32_MAX && bytes <= Max(nrows * HASH_BYTES_PER_ROW, small);
+	return npositions < PG_INT32_MAX &&
+		   bytes <= Max(nrows * HASH_BYTES_PER_ROW, Min(cheap, (double) limit / 4));
 }
 
 static void *

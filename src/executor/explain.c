@@ -30,16 +30,18 @@ bhj_explain_quals(const char *label, List *quals, PlanState *node, List *ancesto
 			label, bhj_deparse((Node *) make_ands_explicit(quals), node, ancestors, es), es);
 }
 
-/* Shows nfiltered1 or nfiltered2, which core has summed over all workers, for each loop. */
+/* Shows a counter's average for each loop. */
 void
-bhj_explain_removed(const char *label, int counter, PlanState *node, ExplainState *es)
+bhj_explain_removed(const char *label, BhjCounter counter, PlanState *node, ExplainState *es)
 {
 	const Instrumentation *instrument = node->instrument;
 	double removed;
 
 	if (!es->analyze || instrument == NULL)
 		return;
-	removed = counter == 1 ? instrument->nfiltered1 : instrument->nfiltered2;
+	removed = counter == BHJ_NFILTERED1 ? instrument->nfiltered1 :
+			  counter == BHJ_NFILTERED2 ? instrument->nfiltered2 :
+										  instrument->ntuples2;
 	if (removed > 0 || es->format != EXPLAIN_FORMAT_TEXT)
 		ExplainPropertyFloat(label, NULL, instrument->nloops > 0 ? removed / instrument->nloops : 0,
 							 0, es);

@@ -9,10 +9,19 @@
 
 #include "compat.h"
 
+/* The fields of Instrumentation that a node may use as it likes.  Core sums them over workers. */
+typedef enum BhjCounter
+{
+	BHJ_NFILTERED1,
+	BHJ_NFILTERED2,
+	BHJ_NTUPLES2
+} BhjCounter;
+
 extern char *bhj_deparse(Node *expr, PlanState *node, List *ancestors, ExplainState *es);
 extern void bhj_explain_quals(const char *label, List *quals, PlanState *node, List *ancestors,
 							  ExplainState *es);
-extern void bhj_explain_removed(const char *label, int counter, PlanState *node, ExplainState *es);
+extern void bhj_explain_removed(const char *label, BhjCounter counter, PlanState *node,
+								ExplainState *es);
 extern void bhj_explain_size(const char *label, double bytes, ExplainState *es);
 
 #endif

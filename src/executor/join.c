@@ -23,6 +23,7 @@ typedef struct JoinNode
 	BhjInput *input;
 	BhjExchange *exchange;
 	List *output_filter;
+	BhjTopN *top_n;
 
 	JoinPhase phase;
 	bool has_run;
@@ -102,6 +103,8 @@ join_begin(CustomScanState *node, EState *estate, int eflags)
 	join->exchange = (BhjExchange *) innerPlanState(node);
 	bhj_exchange_set_probe(join->exchange, outerPlan(plan));
 	join->output_filter = bhj_expr_compile_list(scope, exprs_of(join, BHJ_JOIN_OUTPUT_FILTER));
+	if (join->options->bound.count > 0)
+		join->top_n = bhj_top_n_create(join->options->bound);
 
 	matcher->node = &node->ss.ps;
 	matcher->type = join->options->type;
@@ -198,6 +201,11 @@ join_next(BhjProducer *producer)
 			int removed = bhj_exprs_filter(join->output_filter, batch);
 
 			InstrCountFiltered2(join, removed);
+			if (join->top_n != NULL && batch->selection.count > 0)
+			{
+				removed = bhj_top_n_filter(join->top_n, batch);
+				InstrCountTuples2(join, removed);
+			}
 			if (batch->selection.count > 0)
 				return batch;
 			continue;
@@ -229,6 +237,8 @@ join_rescan(CustomScanState *node)
 
 	release_build_side(join);
 	join->phase = JOIN_STARTING;
+	if (join->top_n != NULL)
+		bhj_top_n_reset(join->top_n);
 	bhj_producer_rescan(&join->producer);
 	bhj_input_rescan(join->input);
 }
@@ -251,10 +261,12 @@ join_explain(CustomScanState *node, List *ancestors, ExplainState *es)
 	bhj_explain_quals("Hash Cond", exprs_of(join, BHJ_JOIN_HASH_CLAUSES), state, ancestors, es);
 	bhj_explain_quals("Join Filter", exprs_of(join, BHJ_JOIN_FILTER), state, ancestors, es);
 	if (join->matcher.filter != NIL)
-		bhj_explain_removed("Rows Removed by Join Filter", 1, state, es);
+		bhj_explain_removed("Rows Removed by Join Filter", BHJ_NFILTERED1, state, es);
 	bhj_explain_quals("Filter", exprs_of(join, BHJ_JOIN_OUTPUT_FILTER), state, ancestors, es);
 	if (join->output_filter != NIL)
-		bhj_explain_removed("Rows Removed by Filter", 2, state, es);
+		bhj_explain_removed("Rows Removed by Filter", BHJ_NFILTERED2, state, es);
+	if (join->top_n != NULL)
+		bhj_explain_removed("Rows Removed by Top-N Filter", BHJ_NTUPLES2, state, es);
 	if (es->analyze && join->matcher.key_filter.sees_partitions)
 		ExplainPropertyInteger("Partitions Pruned", NULL, bhj_exchange_count_pruned(join->exchange),
 							   es);

@@ -13,6 +13,8 @@
 #include "nodes/extensible.h"
 #include "nodes/plannodes.h"
 
+#include "batch/top_n.h"
+
 extern const CustomScanMethods bhj_scan_methods;
 extern const CustomScanMethods bhj_join_methods;
 extern const CustomScanMethods bhj_exchange_methods;
@@ -35,6 +37,7 @@ typedef struct BhjJoinOptions
 	bool null_aware;  /* NOT IN */
 	bool build_first; /* nothing is risked by building before the probe side has shown a row */
 	BhjReading reading;
+	BhjSortBound bound; /* of the sort that it feeds */
 } BhjJoinOptions;
 
 typedef enum BhjJoinExprs

@@ -287,9 +287,9 @@ scan_explain(CustomScanState *node, List *ancestors, ExplainState *es)
 
 	bhj_explain_quals("Filter", quals_of(scan), &node->ss.ps, ancestors, es);
 	if (quals_of(scan) != NIL)
-		bhj_explain_removed("Rows Removed by Filter", 1, &node->ss.ps, es);
+		bhj_explain_removed("Rows Removed by Filter", BHJ_NFILTERED1, &node->ss.ps, es);
 	if (scan->has_key_filter)
-		bhj_explain_removed("Rows Removed by Key Filter", 2, &node->ss.ps, es);
+		bhj_explain_removed("Rows Removed by Key Filter", BHJ_NFILTERED2, &node->ss.ps, es);
 }
 
 static Node *

@@ -111,6 +111,8 @@ finish_node(Plan *plan, BhjReading reading, bool in_workers, Findings *findings)
 	ListCell *cell;
 
 	check_stack_depth();
+	if (IsA(plan, Limit))
+		bhj_pass_sort_bound((Limit *) plan);
 	if (is_upper)
 		refer_to_children((CustomScan *) plan);
 	if (is_join)

@@ -73,6 +73,9 @@ extern void bhj_assign_reuse_ids(const PlannedStmt *stmt, List *exchanges);
 /* finish.c */
 extern List *bhj_plan_children(const Plan *plan);
 
+/* sort_bound.c */
+extern void bhj_pass_sort_bound(const Limit *limit);
+
 /* effects.c */
 extern bool bhj_is_volatile(PlannerInfo *root, Node *expr);
 extern bool bhj_has_exec_param(Node *expr);

@@ -17,7 +17,8 @@ from .shrink import Shrinker
 
 ROUND = 250
 KINDS = ("Join Type", "Null Aware", "Strategy", "Table Layout", "Collected By")
-COUNTERS = ("Actual Rows", "Early Flushes", "Rows Removed by Key Filter", "Workers")
+COUNTERS = ("Actual Rows", "Workers", "Early Flushes")
+COUNTERS += ("Rows Removed by Key Filter", "Partitions Pruned")
 PROBES = {
     "icu": "SELECT FROM pg_collation WHERE collname = 'und-x-icu'",
     "variables": "SELECT FROM pg_proc WHERE proname = 'broadcast'"

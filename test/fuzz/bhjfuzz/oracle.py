@@ -58,6 +58,7 @@ def _other_stock_plans(case: Case) -> Iterator[str]:
     methods = ("enable_hashjoin", "enable_mergejoin", "enable_nestloop")
     scans = {"enable_indexscan": "off", "enable_bitmapscan": "off"}
     variants: list[dict[str, object]] = [{}, {"join_collapse_limit": 1}, {"enable_hashagg": "off"}]
+    variants += [{"enable_sort": "off", "enable_incremental_sort": "off"}]
     variants += [{**PARALLEL, "max_parallel_workers_per_gather": 2}]
     variants += [
         {"geqo_threshold": 2, "geqo_pool_size": 2, "geqo_generations": 1, "geqo_seed": seed / 8}

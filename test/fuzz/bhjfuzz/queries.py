@@ -46,8 +46,9 @@ class Queries(Expressions):
 
     def statement(self) -> Relation:
         shapes: list[Callable[[], Relation]]
-        shapes = [self._select, self._set_operation, self._rescanned, self._repeated]
-        query = self.rng.choices(shapes, (86, 6, 7, 1))[0]()
+        shapes = [self._select, self._set_operation, self._rescanned]
+        shapes += [self._repeated, self._recursive]
+        query = self.rng.choices(shapes, (80, 8, 8, 2, 2))[0]()
         if self._ctes:
             query.sql = "WITH " + ",\n".join(self._ctes) + "\n" + query.sql
         return query
@@ -96,6 +97,9 @@ class Queries(Expressions):
         table = self._table(probe)
         if self.chance(0.02, "functions") and table.writable:
             return self._name(f"(SELECT * FROM {table.name} WHERE leader_only(id) > 1)", table)
+        if self.chance(0.02) and table.writable:
+            test = self.rng.choice(("random() >= 0", "tableoid > 0", "ctid > '(0,0)'"))
+            return self._name(f"(SELECT * FROM {table.name} WHERE {test})", table)
         if self.large and table.writable and table.rows < 2500 and self.chance(0.6):
             sql = f"(SELECT *, rpad(id::text, 600) AS pad FROM {table.name} OFFSET 0)"
             columns = table.columns + [Expr("pad", TEXT, copies=1)] * len(table.columns)
@@ -356,6 +360,22 @@ class Queries(Expressions):
         self.skips_rows = True
         sql = f"SELECT * FROM (VALUES (1), (2), (3)) v (n) LEFT JOIN ({inner.sql}) s ON true"
         return Relation(sql, [], 3 * inner.rows)
+
+    def _recursive(self) -> Relation:
+        """Join to a worktable, which changes between rescans without any parameter's value."""
+        work = self._name("r", Relation("", [Expr("n", INT4, 3, 1)], 1))
+        n = work.columns[0].sql
+        source = self._joins(self.rng.randrange(2), 0)
+        key = self.pick(source.columns, lambda c: c.type.family == "integer") or work.columns[0]
+        shown = f'left(md5(({self.rng.choice(source.columns).sql})::text), 1) COLLATE "default"'
+        item = f"({source.sql})" if source.joined else source.sql
+        step = (
+            f"SELECT {n} + 1, {shown}\nFROM {work.sql} {self.rng.choice(('', 'LEFT '))}JOIN {item}"
+            f" ON {key.sql} % 3 = {n}\nWHERE {n} < 3"
+        )
+        first = "SELECT 0, ''::text"
+        sql = f"SELECT * FROM (WITH RECURSIVE r (n, s) AS ({first} UNION {step}) TABLE r) r"
+        return Relation(sql, [], 50)
 
 
 def _matches(a: Expr, b: Expr, right: Relation) -> float:

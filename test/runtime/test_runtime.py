@@ -394,14 +394,9 @@ class Statistics(RuntimeCase):
         self.assertEqual(self.counts(), (None,) * 4)
 
     def test_standby(self):
-        standby = bhjtest.Server()
+        standby = self.server.standby()
         self.addCleanup(standby.destroy)
-        standby.initdb()
-        shutil.rmtree(standby.data)
-        options = ["-R", "--no-sync", "--checkpoint=fast", "-h", self.server.directory]
-        standby.run_as_owner("pg_basebackup", "-D", standby.data, *options)
-        standby.configure({"unix_socket_directories": standby.directory})
-        with standby.start().connect(self.database) as self.conn:
+        with standby.connect(self.database) as self.conn:
             self.conn.execute("SELECT bhj.stats_reset(), count_broadcast(9)")
             self.assertEqual(self.counts(), ("1", "9", "0", "0"))
             self.assertEqual(self.conn.value("SELECT is_installed()"), "t")

@@ -35,10 +35,18 @@ def explain(conn: Connection, query: str, options: str = "ANALYZE") -> Node:
     return plan
 
 
+def _nodes_within(value: object) -> Iterator[Node]:
+    if isinstance(value, dict) and "Node Type" in value:
+        yield value
+    elif isinstance(value, (dict, list)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _nodes_within(item)
+
+
 def walk(plan: Node) -> Iterator[Node]:
-    """Yield a node and all below it, parents first."""
+    """Yield a node and all below it, parents first, and the plans that Citus shows of shards."""
     yield plan
-    for child in plan.get("Plans", ()):
+    for child in _nodes_within(list(plan.values())):
         yield from walk(child)
 
 

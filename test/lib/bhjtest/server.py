@@ -118,11 +118,16 @@ class Server:
     def __exit__(self, *exception: object) -> None:
         self.destroy()
 
+    @property
+    def port(self) -> str:
+        return str(self.settings["port"])
+
     def env(self, database: str = "postgres") -> dict[str, str]:
         """Return an environment in which client programs reach this server and no other."""
         env = {name: value for name, value in os.environ.items() if not name.startswith("PG")}
         env["PATH"] = f"{self.installation.path('BINDIR')}{os.pathsep}{env['PATH']}"
-        env.update(PGHOST=str(self.directory), PGPORT=PORT, PGUSER=SUPERUSER, PGDATABASE=database)
+        env.update(PGHOST=str(self.directory), PGPORT=self.port)
+        env.update(PGUSER=SUPERUSER, PGDATABASE=database)
         return env
 
     def run_as_owner(self, program: str, *arguments: str | Path) -> str:
@@ -134,12 +139,15 @@ class Server:
             **_server_account(),
         )
 
-    def initdb(self) -> None:
-        """Create the cluster without starting it."""
+    def make_directory(self) -> None:
         self.directory.mkdir(exist_ok=True)
         self.directory.chmod(0o700)  # Whoever reaches the socket is a superuser.
         if account := _server_account():
             os.chown(self.directory, account["user"], account["group"])
+
+    def initdb(self) -> None:
+        """Create the cluster without starting it."""
+        self.make_directory()
         options = ["--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]
         self.run_as_owner("initdb", "-D", self.data, "-U", SUPERUSER, *options)
         self.configure({"unix_socket_directories": self.directory, **self.settings})
@@ -148,6 +156,27 @@ class Server:
         """Add to postgresql.conf; a reload or restart() applies it."""
         with open(self.data / "postgresql.conf", "a") as file:
             file.writelines(f"{name} = {literal(value)}\n" for name, value in settings.items())
+
+    def standby(self, settings: Mapping[str, object] | None = None) -> Server:
+        """Start a hot standby that streams from this server."""
+        standby = Server(self.installation)
+        standby.make_directory()
+        options = ["-R", "--no-sync", "--checkpoint=fast", "-h", str(self.directory)]
+        standby.run_as_owner("pg_basebackup", "-D", standby.data, *options)
+        standby.configure({"unix_socket_directories": standby.directory, **(settings or {})})
+        return standby.start()
+
+    def catch_up(self, primary: Server) -> None:
+        """Wait until this standby has replayed all that the primary has done."""
+        with primary.connect() as conn:
+            conn.execute("SELECT pg_logical_emit_message(true, 'flush', '')")
+            position = conn.value("SELECT pg_current_wal_flush_lsn()")
+        with self.connect() as conn:
+            for _ in range(6000):
+                if conn.value("SELECT pg_last_wal_replay_lsn() >= $1", position) == "t":
+                    return
+                time.sleep(0.02)
+        raise HarnessError(f"the standby does not catch up:\n{self.read_log()}")
 
     def start(self) -> Server:
         new = not self.data.exists()
@@ -191,7 +220,7 @@ class Server:
         conn = Connection(
             self.installation.config["LIBDIR"],
             host=str(self.directory),
-            port=PORT,
+            port=self.port,
             dbname=database,
             user=user,
             client_encoding="UTF8",

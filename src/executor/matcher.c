@@ -198,8 +198,6 @@ look_up(BhjMatcher *matcher, BhjBatch *input)
 		return;
 	}
 
-	/* The filtered batch may yet come, after pairs or copied rows, but its results will be gone. */
-	matcher->key_filter.batch_id = 0;
 	bhj_matcher_eval_keys(matcher, input);
 	matcher->found = bhj_probe_find(&matcher->probe, matcher->key_vectors, input->selection,
 									matcher->found_rows);

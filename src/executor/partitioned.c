@@ -66,7 +66,9 @@ bhj_partitioned_begin(BhjMatcher *matcher, BhjExchange *exchange, TupleDesc prob
 	join->task_memory = AllocSetContextCreate(memory, "bhj partition", ALLOCSET_DEFAULT_SIZES);
 	join->matcher = matcher;
 	join->exchange = exchange;
-	join->budget = Max(exchange->limit / nprocesses, MIN_BUDGET);
+
+	/* Rows and their table exist together.  The rest is for readers and what malloc holds on to. */
+	join->budget = Max(exchange->limit / nprocesses / 4 * 3, MIN_BUDGET);
 
 	join->probe_spec.ncolumns = probe_desc->natts;
 	join->probe_spec.types = palloc(probe_desc->natts * sizeof(BhjType));

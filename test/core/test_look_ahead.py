@@ -1,0 +1,105 @@
+"""A batch raises no error, and has no side effect, for a row that stock would not reach."""
+
+import bhjtest
+from forced import ForcedCase
+
+# Each fails at the row with id 500, in another part of the plan.
+BOMB = "1 / (500 - f.id)"
+QUERIES = (
+    f"SELECT f.id + {BOMB} FROM fact f LEFT JOIN dim d USING (k)",
+    f"SELECT f.id FROM fact f JOIN dim d USING (k) WHERE {BOMB} >= 0",
+    f"SELECT f.id + v FROM fact f LEFT JOIN dim d ON d.k = f.k + {BOMB}",
+    f"SELECT f.id FROM fact f LEFT JOIN dim d ON d.k = f.k AND d.v >= {BOMB}",
+    f"SELECT f.id FROM fact f LEFT JOIN twice d ON d.k = f.k AND d.v >= {BOMB}",
+    f"SELECT f.id FROM fact f LEFT JOIN dim d USING (k) WHERE coalesce(d.v, 1) >= {BOMB}",
+    f"SELECT f.id FROM fact f WHERE EXISTS (SELECT FROM twice d WHERE d.k = f.k AND v >= {BOMB})",
+    f"SELECT f.id + e.v FROM fact f LEFT JOIN twice d USING (k) "
+    f"LEFT JOIN dim e ON e.k = d.k + {BOMB}",
+    f"SELECT x FROM (SELECT k, {BOMB} AS x FROM fact f OFFSET 0) s LEFT JOIN dim d USING (k)",
+    f"SELECT x FROM (SELECT k, {BOMB} AS x FROM fact f UNION ALL SELECT k, id FROM fact) s "
+    "LEFT JOIN dim d USING (k)",
+    "SELECT f.id FROM generate_series(1, 2000) f (id) LEFT JOIN dim d ON d.k = f.id "
+    f"WHERE {BOMB} >= 0",
+)
+
+
+class LookAhead(ForcedCase):
+    setup_sql = """
+        CREATE TABLE fact AS SELECT g AS id, g % 10 AS k FROM generate_series(1, 5000) g;
+        CREATE TABLE dim AS SELECT g AS k, g + 1 AS v FROM generate_series(0, 9) g;
+        CREATE TABLE twice AS TABLE dim UNION ALL TABLE dim;
+        CREATE TABLE empty (k int);
+        CREATE SEQUENCE calls;
+        ANALYZE;
+    """
+
+    def setUp(self):
+        super().setUp()
+        self.mode("serial")
+
+    def test_every_query_fails_if_read_to_the_end(self):
+        for query in QUERIES:
+            self.assertTrue(bhjtest.find_nodes(bhjtest.explain(self.conn, query, "")), query)
+            with self.subTest(query), self.assert_error("22012"):
+                self.conn.execute(query)
+
+    def test_limit(self):
+        for query in QUERIES:
+            rows = 998 if "LEFT JOIN twice" in query else 499
+            with self.subTest(query):
+                self.assert_same_as_stock(f"{query} LIMIT {rows}")
+
+    def test_exists(self):
+        for query in QUERIES:
+            with self.subTest(query):
+                self.assert_same_as_stock(f"SELECT EXISTS (SELECT FROM ({query} OFFSET 490) s)")
+
+    def test_fetch(self):
+        for query in QUERIES:
+            self.conn.execute(f"BEGIN; DECLARE c CURSOR FOR {query}")
+            fetched = [len(self.conn.rows(f"FETCH {count} c")) for count in (1, 400, 98)]
+            self.assertEqual(fetched, [1, 400, 98])
+            self.conn.execute("COMMIT")
+
+    def test_select_into_and_sql_functions(self):
+        for query in QUERIES:
+            query = query.replace("500", "3")
+            self.conn.execute(f"DO $$ DECLARE r int; BEGIN {query} INTO r; ASSERT FOUND; END $$")
+            self.conn.execute(
+                f"CREATE OR REPLACE FUNCTION one_row() RETURNS int LANGUAGE sql AS $$ {query} $$"
+            )
+            self.assertIsNotNone(self.conn.value("SELECT one_row()"))
+
+    def test_semi_join_stops_at_its_first_match(self):
+        self.conn.execute(
+            """
+            CREATE TEMP TABLE divisors AS SELECT 1 AS k, unnest(ARRAY[1, 0, 0, 0, 0, 1]) AS d;
+            ANALYZE divisors"""
+        )
+        self.assert_same_as_stock(
+            "SELECT count(*) FROM fact f "
+            "WHERE NOT EXISTS (SELECT FROM divisors WHERE k = f.k AND id / d > 0)"
+        )
+
+    def test_no_build_without_a_probe_row(self):
+        for probe in ("empty", "(SELECT * FROM fact WHERE id < 0)"):
+            plan = self.assert_same_as_stock(
+                f"SELECT * FROM {probe} p LEFT JOIN dim d ON p.k = 1 / d.k"
+            )
+            self.assertFalse(bhjtest.ran(plan, "BroadcastExchange"))
+
+    def test_volatile_functions_are_called_as_often(self):
+        for query in (
+            "SELECT nextval('calls') FROM fact JOIN twice USING (k) LIMIT 7",
+            "SELECT * FROM fact LEFT JOIN dim USING (k) WHERE nextval('calls') + id > 0 LIMIT 7",
+            "SELECT count(*) FROM (SELECT k, nextval('calls') FROM fact) f JOIN dim USING (k) "
+            "WHERE v = 1",
+            "SELECT sum(nextval('calls')) FROM fact JOIN twice USING (k)",
+        ):
+            counts = set()
+            for enable in (False, True):
+                self.conn.execute("SELECT setval('calls', 1)")
+                bhjtest.rows_of(self.conn, query, enable)
+                counts.add(self.conn.value("SELECT currval('calls')"))
+            self.assertEqual(len(counts), 1, query)
+            self.assertTrue(bhjtest.ran(bhjtest.explain(self.conn, query)), query)

@@ -7,6 +7,7 @@
 
 #include "access/htup_details.h"
 #include "access/relscan.h"
+#include "portability/instr_time.h"
 #include "storage/buf.h"
 
 #include "batch/batch.h"
@@ -23,11 +24,33 @@ typedef struct BhjHeapTuples
 	const char *data[BHJ_BATCH_ROWS]; /* the first attribute of each */
 } BhjHeapTuples;
 
+/* heap_blocks.c */
+
+typedef struct BhjHeapBlocks
+{
+	TableScanDesc scan;
+	uint64 total;
+	BlockNumber first; /* a synchronized scan may start anywhere, and wraps around */
+	uint64 next;	   /* counted from first */
+	uint64 end;
+	bool finished;
+	bool from_disk; /* the user has had to read one */
+
+	pg_atomic_uint64 *leader_blocks;
+	uint64 start_leader_blocks;
+	instr_time start_time;
+	double start_faults;
+} BhjHeapBlocks;
+
+extern void bhj_heap_blocks_begin(BhjHeapBlocks *blocks, TableScanDesc scan,
+								  pg_atomic_uint64 *leader_blocks);
+extern BlockNumber bhj_heap_blocks_next(BhjHeapBlocks *blocks);
+
 /* heap_buffers.c */
 
 typedef struct BhjHeapBuffers BhjHeapBuffers;
 
-extern BhjHeapBuffers *bhj_heap_buffers_begin(TableScanDesc scan);
+extern BhjHeapBuffers *bhj_heap_buffers_begin(TableScanDesc scan, pg_atomic_uint64 *leader_blocks);
 extern Buffer bhj_heap_buffers_next(BhjHeapBuffers *buffers);
 extern void bhj_heap_buffers_end(BhjHeapBuffers *buffers);
 
@@ -49,7 +72,7 @@ typedef struct BhjHeapPages
 	BhjHeapTuples tuples;
 } BhjHeapPages;
 
-extern BhjHeapPages *bhj_heap_pages_begin(TableScanDesc scan);
+extern BhjHeapPages *bhj_heap_pages_begin(TableScanDesc scan, pg_atomic_uint64 *leader_blocks);
 extern bool bhj_heap_pages_next(BhjHeapPages *pages);
 extern void bhj_heap_pages_end(BhjHeapPages *pages);
 

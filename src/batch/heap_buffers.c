@@ -10,7 +10,6 @@
 #include "postgres.h"
 
 #include "access/heapam.h"
-#include "access/syncscan.h"
 #include "executor/instrument.h"
 #include "pgstat.h"
 #include "storage/buf_internals.h"
@@ -18,9 +17,6 @@
 #include "utils/rel.h"
 
 #include "batch/heap.h"
-
-#define CHUNKS_AHEAD 16
-#define MAX_CHUNK_BLOCKS 2048
 
 /* Several processes that read a table at once take turns at the free buffers. */
 #define GUESS_BEFORE 8
@@ -33,74 +29,27 @@ struct BhjHeapBuffers
 {
 	HeapScanDesc scan;
 	MemoryContext memory;
-	BlockNumber first; /* a synchronized scan may start anywhere, and wraps around */
-	uint64 next;	   /* counted from first */
-	uint64 end;
-	bool finished;
+	BhjHeapBlocks blocks;
 	Buffer last;
 	uint32 wrong_guesses;
 	ReadStream *stream;
 };
 
 BhjHeapBuffers *
-bhj_heap_buffers_begin(TableScanDesc scan)
+bhj_heap_buffers_begin(TableScanDesc scan, pg_atomic_uint64 *leader_blocks)
 {
 	BhjHeapBuffers *buffers = palloc0(sizeof(BhjHeapBuffers));
-	ParallelBlockTableScanDesc shared = (ParallelBlockTableScanDesc) scan->rs_parallel;
 
 	buffers->scan = (HeapScanDesc) scan;
 	buffers->memory = CurrentMemoryContext;
-	buffers->finished = buffers->scan->rs_nblocks == 0;
-	if (shared == NULL)
-	{
-		buffers->first = buffers->scan->rs_startblock;
-		buffers->end = buffers->scan->rs_nblocks;
-	}
-	else if (!buffers->finished)
-	{
-		table_block_parallelscan_startblock_init(scan->rs_rd, buffers->scan->rs_parallelworkerdata,
-												 shared);
-		buffers->first = shared->phs_startblock;
-	}
+	bhj_heap_blocks_begin(&buffers->blocks, scan, leader_blocks);
 	return buffers;
-}
-
-/*
- * A worker pays for each part of shared memory that it touches, first to map it and again when it
- * exits, and neighbouring blocks tend to share those parts.  So chunks are larger than core's.
- */
-static void
-claim_chunk(BhjHeapBuffers *buffers, ParallelBlockTableScanDesc shared)
-{
-	uint64 total = shared->phs_nblocks;
-	uint64 claimed = pg_atomic_read_u64(&shared->phs_nallocated);
-	uint64 size = (total - Min(claimed, total)) / CHUNKS_AHEAD;
-
-	/* Each is a share of what is left, so that all finish together. */
-	size = Max(1, Min(size, MAX_CHUNK_BLOCKS));
-	buffers->next = pg_atomic_fetch_add_u64(&shared->phs_nallocated, (int64) size);
-	buffers->end = Min(buffers->next + size, total);
 }
 
 static BlockNumber
 next_block(ReadStream *stream, void *arg, void *data)
 {
-	BhjHeapBuffers *buffers = arg;
-	TableScanDesc scan = &buffers->scan->rs_base;
-	BlockNumber block;
-
-	if (buffers->finished)
-		return InvalidBlockNumber;
-	if (buffers->next == buffers->end && scan->rs_parallel != NULL)
-		claim_chunk(buffers, (ParallelBlockTableScanDesc) scan->rs_parallel);
-	buffers->finished = buffers->next >= buffers->end;
-
-	/* At the end this is the first block, so that the next scan starts there again. */
-	block = (buffers->first + Min(buffers->next, buffers->end)) % buffers->scan->rs_nblocks;
-	buffers->next++;
-	if (scan->rs_flags & SO_ALLOW_SYNC)
-		ss_report_location(scan->rs_rd, block);
-	return buffers->finished ? InvalidBlockNumber : block;
+	return bhj_heap_blocks_next(&((BhjHeapBuffers *) arg)->blocks);
 }
 
 /*
@@ -158,6 +107,7 @@ read_buffer(BhjHeapBuffers *buffers, BlockNumber block)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(buffers->memory);
 
+		buffers->blocks.from_disk = true;
 		buffers->stream = bhj_begin_read_stream(strategy, relation, next_block, buffers);
 		MemoryContextSwitchTo(caller);
 	}

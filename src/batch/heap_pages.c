@@ -33,7 +33,7 @@
 StaticAssertDecl(MaxHeapTuplesPerPage <= BHJ_BATCH_ROWS, "a batch must hold a whole page");
 
 BhjHeapPages *
-bhj_heap_pages_begin(TableScanDesc scan)
+bhj_heap_pages_begin(TableScanDesc scan, pg_atomic_uint64 *leader_blocks)
 {
 	BhjHeapPages *pages = palloc(sizeof(BhjHeapPages));
 	int fair_share =
@@ -41,7 +41,7 @@ bhj_heap_pages_begin(TableScanDesc scan)
 
 	memset(pages, 0, offsetof(BhjHeapPages, tuples));
 	pages->scan = scan;
-	pages->buffers = bhj_heap_buffers_begin(scan);
+	pages->buffers = bhj_heap_buffers_begin(scan, leader_blocks);
 	pages->page_limit = 1;
 	pages->max_pages = Max(1, Min(fair_share, BHJ_MAX_PAGES));
 	return pages;

@@ -21,6 +21,10 @@ extern const CustomScanMethods bhj_exchange_methods;
 extern const CustomScanMethods bhj_aggregate_methods;
 
 /* BatchScan: custom_exprs is the filter, in the order that security requires. */
+typedef struct BhjScanOptions
+{
+	bool is_last; /* a worker has nothing else to scan afterwards */
+} BhjScanOptions;
 
 /* How much of a node's output is certain to be read. */
 typedef enum BhjReading

@@ -39,6 +39,12 @@ typedef struct SliceColumn
 	int index;
 } SliceColumn;
 
+typedef struct SharedScan
+{
+	pg_atomic_uint64 leader_blocks;
+	ParallelTableScanDescData core; /* of variable size */
+} SharedScan;
+
 typedef struct ScanNode
 {
 	BhjProducer producer;
@@ -47,6 +53,7 @@ typedef struct ScanNode
 	bool has_key_filter;
 	BhjPruner pruner;
 	int max_slice;
+	pg_atomic_uint64 *leader_blocks; /* if workers may leave the last blocks to the leader */
 
 	Reading *reading;
 	bool finished;
@@ -96,7 +103,7 @@ start_reading(ScanNode *scan)
 		AllocSetContextCreate(state->ps.state->es_query_cxt, "bhj scan", ALLOCSET_DEFAULT_SIZES));
 	scan->reading = palloc0(sizeof(Reading));
 	scan->reading->memory = CurrentMemoryContext;
-	scan->reading->pages = bhj_heap_pages_begin(state->ss_currentScanDesc);
+	scan->reading->pages = bhj_heap_pages_begin(state->ss_currentScanDesc, scan->leader_blocks);
 
 	used = bhj_columns_of((Node *) list_make2(state->ps.plan->targetlist, quals_of(scan)));
 	columns = bhj_heap_columns(&scan->reading->pages->tuples,
@@ -255,21 +262,30 @@ scan_rescan(CustomScanState *node)
 static Size
 scan_estimate_dsm(CustomScanState *node, ParallelContext *pcxt)
 {
-	return table_parallelscan_estimate(node->ss.ss_currentRelation, node->ss.ps.state->es_snapshot);
+	return offsetof(SharedScan, core) +
+		   table_parallelscan_estimate(node->ss.ss_currentRelation, node->ss.ps.state->es_snapshot);
 }
 
 static void
 scan_initialize_worker(CustomScanState *node, shm_toc *toc, void *coordinate)
 {
+	SharedScan *shared = coordinate;
+
 	/* A Gather that is run again after a shutdown makes a new segment. */
 	scan_end(node);
-	node->ss.ss_currentScanDesc = table_beginscan_parallel(node->ss.ss_currentRelation, coordinate);
+	node->ss.ss_currentScanDesc =
+		table_beginscan_parallel(node->ss.ss_currentRelation, &shared->core);
+	if (((BhjScanOptions *) bhj_options(node->ss.ps.plan))->is_last)
+		((ScanNode *) node)->leader_blocks = &shared->leader_blocks;
 }
 
 static void
 scan_initialize_dsm(CustomScanState *node, ParallelContext *pcxt, void *coordinate)
 {
-	table_parallelscan_initialize(node->ss.ss_currentRelation, coordinate,
+	SharedScan *shared = coordinate;
+
+	pg_atomic_init_u64(&shared->leader_blocks, 0);
+	table_parallelscan_initialize(node->ss.ss_currentRelation, &shared->core,
 								  node->ss.ps.state->es_snapshot);
 	scan_initialize_worker(node, pcxt->toc, coordinate);
 }
@@ -277,7 +293,8 @@ scan_initialize_dsm(CustomScanState *node, ParallelContext *pcxt, void *coordina
 static void
 scan_reinitialize_dsm(CustomScanState *node, ParallelContext *pcxt, void *coordinate)
 {
-	table_parallelscan_reinitialize(node->ss.ss_currentRelation, coordinate);
+	table_parallelscan_reinitialize(node->ss.ss_currentRelation,
+									&((SharedScan *) coordinate)->core);
 }
 
 static void

@@ -102,6 +102,15 @@ refer_to_children(CustomScan *scan)
 }
 
 static void
+mark_last_scan(Plan *plan)
+{
+	while (outerPlan(plan) != NULL)
+		plan = outerPlan(plan);
+	if (bhj_is_node(plan, &bhj_scan_methods))
+		((BhjScanOptions *) bhj_options(plan))->is_last = true;
+}
+
+static void
 finish_node(Plan *plan, BhjReading reading, bool in_workers, Findings *findings)
 {
 	bool is_join = bhj_is_node(plan, &bhj_join_methods);
@@ -131,7 +140,11 @@ finish_node(Plan *plan, BhjReading reading, bool in_workers, Findings *findings)
 		in_workers &= ((BhjExchangeOptions *) bhj_options(plan))->collectors != BHJ_COLLECT_LEADER;
 	}
 
-	in_workers |= IsA(plan, Gather) || IsA(plan, GatherMerge);
+	if (IsA(plan, Gather) || IsA(plan, GatherMerge))
+	{
+		in_workers = true;
+		mark_last_scan(plan);
+	}
 	foreach(cell, bhj_plan_children(plan))
 	{
 		Plan *child = lfirst(cell);

@@ -104,6 +104,8 @@ convert(PlannerInfo *root, Plan *plan, double cost_ratio)
 	scan->methods = &bhj_scan_methods;
 	scan->custom_relids = bms_make_singleton((int) scan->scan.scanrelid);
 	scan->custom_exprs = plan->qual;
+	scan->custom_private =
+		list_make1(bhj_make_options(&(BhjScanOptions){0}, sizeof(BhjScanOptions)));
 	scan->scan.plan.qual = NIL;
 	scan->scan.plan.total_cost = Max(plan->total_cost * cost_ratio, plan->startup_cost);
 	return &scan->scan.plan;

@@ -60,7 +60,7 @@ scan_heap(void *arg)
 	const BhjVariable *variable = collector->variable;
 	TableScanDesc scan =
 		table_beginscan_strat(variable->relation, collector->snapshot, 0, NULL, true, false);
-	BhjHeapPages *pages = bhj_heap_pages_begin(scan);
+	BhjHeapPages *pages = bhj_heap_pages_begin(scan, NULL);
 	Bitmapset *wanted = NULL;
 
 	for (int i = 0; i < variable->ncolumns; i++)

@@ -8,7 +8,7 @@
 #include "executor/executor.h"
 #include "utils/memutils.h"
 
-#include "executor/producer.h"
+#include "executor/prune.h"
 
 typedef struct Adapter
 {
@@ -21,6 +21,7 @@ struct BhjInput
 {
 	PlanState *child;
 	List *producers;
+	BhjStockScans stock_scans;
 	Adapter *adapter; /* made when the first row comes */
 	MemoryContext memory;
 	bool one_row_at_a_time;
@@ -36,6 +37,8 @@ add_producer(BhjInput *input, PlanState *node)
 
 	if (producer != NULL)
 		input->producers = lappend(input->producers, producer);
+	else if (node != input->child)
+		bhj_stock_scans_add(&input->stock_scans, node);
 }
 
 BhjInput *
@@ -139,8 +142,10 @@ bhj_input_next(BhjInput *input)
 
 	if (input->held == NULL && !input->finished)
 	{
-		TupleTableSlot *slot = pull(input);
+		TupleTableSlot *slot;
 
+		bhj_stock_scans_prune(&input->stock_scans);
+		slot = pull(input);
 		if (slot != NULL)
 		{
 			if (input->adapter == NULL)
@@ -158,6 +163,7 @@ bhj_input_rescan(BhjInput *input)
 {
 	input->held = NULL;
 	input->finished = false;
+	bhj_stock_scans_rescan(&input->stock_scans);
 
 	/* Otherwise ExecProcNode does it. */
 	if (input->child->chgParam == NULL)
@@ -171,6 +177,7 @@ bhj_input_add_key_filter(BhjInput *input, BhjKeyFilter *filter, const int *colum
 	int nkeys = filter->probe->nkeys;
 	ListCell *cell;
 
+	bhj_stock_scans_add_key_filter(&input->stock_scans, filter, columns);
 	foreach(cell, input->producers)
 	{
 		BhjProducer *producer = lfirst(cell);

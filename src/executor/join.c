@@ -63,9 +63,11 @@ lend_key_filter(JoinNode *join)
 		OpExpr *clause = list_nth(exprs_of(join, BHJ_JOIN_HASH_CLAUSES), i);
 
 		columns[i] = bhj_plain_column(linitial(clause->args));
-		if (columns[i] < 0 || matcher->probe.keys[i].kind == BHJ_KEY_OTHER)
+		if (columns[i] < 0)
 			return;
+		matcher->key_filter.prunes_only |= matcher->probe.keys[i].kind == BHJ_KEY_OTHER;
 	}
+	matcher->key_filter.clauses = exprs_of(join, BHJ_JOIN_HASH_CLAUSES);
 	matcher->key_filter.exchange = join->exchange;
 	bhj_input_add_key_filter(join->input, &matcher->key_filter, columns);
 }

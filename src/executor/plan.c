@@ -54,6 +54,27 @@ bhj_is_node(const Plan *plan, const CustomScanMethods *methods)
 	return plan != NULL && IsA(plan, CustomScan) && ((const CustomScan *) plan)->methods == methods;
 }
 
+/* All that one of core's scans of a table evaluates; NIL for any other node. */
+List *
+bhj_stock_scan_exprs(const Plan *plan)
+{
+	List *exprs = list_make2(plan->targetlist, plan->qual);
+
+	switch (nodeTag(plan))
+	{
+		case T_SeqScan:
+			return exprs;
+		case T_IndexScan:
+			return lappend(exprs, ((const IndexScan *) plan)->indexqual);
+		case T_IndexOnlyScan:
+			return lappend(exprs, ((const IndexOnlyScan *) plan)->indexqual);
+		case T_BitmapHeapScan:
+			return lappend(exprs, ((const BitmapHeapScan *) plan)->bitmapqualorig);
+		default:
+			return NIL;
+	}
+}
+
 /* The size past which a build side is partitioned. */
 Size
 bhj_runtime_limit(bool hinted, int participants)

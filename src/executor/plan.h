@@ -92,6 +92,7 @@ extern void bhj_register_nodes(void);
 extern Node *bhj_make_options(const void *options, Size size);
 extern void *bhj_options(const Plan *plan);
 extern bool bhj_is_node(const Plan *plan, const CustomScanMethods *methods);
+extern List *bhj_stock_scan_exprs(const Plan *plan);
 extern Size bhj_runtime_limit(bool hinted, int participants);
 
 #endif

@@ -14,10 +14,14 @@
 typedef struct BhjKeyFilter
 {
 	BhjProbe *probe;
-	struct BhjExchange *exchange; /* counts the partitions that the keys rule out */
-	bool sees_partitions;
 	bool active;	 /* does the probe's table hold the whole build side? */
 	uint64 batch_id; /* the batch last filtered; the probe has its results */
+
+	/* For pruning partitions. */
+	List *clauses; /* the OpExpr of each key */
+	struct BhjExchange *exchange;
+	bool prunes_only; /* comparing the keys with rows might leak them */
+	bool sees_partitions;
 } BhjKeyFilter;
 
 typedef struct BhjProducer BhjProducer;

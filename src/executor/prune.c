@@ -3,16 +3,18 @@
  *	  Tells whether a partition can hold any of a join's build keys.
  *
  * The partition's constraint is evaluated on the keys as if they were its rows, which serves range,
- * list, hash, default and nested partitions alike.  That is sound because the keys that are lent to
- *a scan are equal only when identical.  Where trying every key would take a fair share of the time
- *of the scan itself, only the range from the least key to the greatest is compared with the
- *constraint.
+ * list, hash, default and nested partitions alike.  A key may stand in for a row if the two are
+ *equal only when identical, or if the partitioning has the join's notion of equality.  Where trying
+ *every key would take a fair share of the time of the scan itself, only the range from the least
+ *key to the greatest is compared with the constraint.
  */
 #include "postgres.h"
 
 #include "access/stratnum.h"
+#include "access/table.h"
 #include "catalog/partition.h"
 #include "catalog/pg_type.h"
+#include "executor/executor.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
@@ -20,7 +22,6 @@
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
 #include "utils/partcache.h"
 #include "utils/rel.h"
 #include "utils/typcache.h"
@@ -41,10 +42,15 @@ typedef struct Source
 
 typedef struct Pruning
 {
-	ScanState *scan;
+	Relation partition;
+	EState *estate; /* a scratch one, so that nothing is left behind or compiled */
+	List *clauses;
 	const BhjProbe *probe;
 	const int *columns; /* of the partition, by key */
-	Bitmapset *usable;	/* those of them that a key can stand for */
+
+	/* The keys that can stand in for a row's value, and their columns. */
+	Bitmapset *usable_keys;
+	Bitmapset *usable_columns;
 
 	uint32 next; /* position in a bitmap, otherwise key number */
 	uint32 numbers[BHJ_BATCH_ROWS];
@@ -53,23 +59,48 @@ typedef struct Pruning
 static Form_pg_attribute
 attribute_of(const Pruning *pruning, int key)
 {
-	return TupleDescAttr(RelationGetDescr(pruning->scan->ss_currentRelation),
-						 pruning->columns[key]);
+	return TupleDescAttr(RelationGetDescr(pruning->partition), pruning->columns[key]);
 }
 
-static Bitmapset *
-usable_columns(const Pruning *pruning)
+/* Does a partitioned table put all values that a clause finds equal into the same partition? */
+static bool
+keeps_equals_together(Oid table, const char *column, const OpExpr *clause, bool any_collation)
 {
-	Bitmapset *usable = NULL;
+	Relation relation = table_open(table, NoLock);
+	PartitionKey key = RelationGetPartitionKey(relation);
+	AttrNumber attnum = get_attnum(table, column);
+	bool agrees = true;
 
-	/* A varchar that is compared as char(n) ignores spaces which its partitioning does not. */
-	for (int key = 0; key < pruning->probe->nkeys; key++)
+	for (int i = 0; i < key->partnatts; i++)
 	{
-		if (pruning->probe->keys[key].kind != BHJ_KEY_PADDED ||
-			getBaseType(attribute_of(pruning, key)->atttypid) == BPCHAROID)
-			usable = bms_add_member(usable, pruning->columns[key]);
+		if (key->partattrs[i] == attnum)
+			agrees &= op_in_opfamily(clause->opno, key->partopfamily[i]) &&
+					  (any_collation || key->partcollation[i] == clause->inputcollid);
 	}
-	return usable;
+	table_close(relation, NoLock);
+	return agrees;
+}
+
+static bool
+can_stand_in(const Pruning *pruning, int key, List *ancestors)
+{
+	BhjKeyKind kind = pruning->probe->keys[key].kind;
+	const OpExpr *clause = list_nth_node(OpExpr, pruning->clauses, key);
+	Oid probe_type;
+	Oid build_type;
+	ListCell *cell;
+
+	if (kind != BHJ_KEY_PADDED && kind != BHJ_KEY_OTHER)
+		return true;
+
+	op_input_types(clause->opno, &probe_type, &build_type);
+	foreach(cell, ancestors)
+	{
+		if (!keeps_equals_together(lfirst_oid(cell), NameStr(attribute_of(pruning, key)->attname),
+								   clause, kind == BHJ_KEY_PADDED))
+			return false;
+	}
+	return probe_type == build_type;
 }
 
 /* A partition key that is an expression might fail on a value that no row has. */
@@ -83,7 +114,7 @@ is_unknown(Node *operand, Pruning *pruning)
 	if (IsA(operand, List))
 		return expression_tree_walker(operand, is_unknown, pruning);
 	column = bhj_plain_column((Expr *) operand);
-	return column < 0 || !bms_is_member(column, pruning->usable);
+	return column < 0 || !bms_is_member(column, pruning->usable_columns);
 }
 
 /* Replaces each test that needs more than the keys by the outcome that lets most rows in. */
@@ -107,9 +138,8 @@ weaken(Pruning *pruning, Expr *clause, bool favorable)
 /* Core locks the ancestors to make a constraint, which a query of just the partition must not
  * await. */
 static bool
-lock_ancestors(Relation partition)
+lock_ancestors(List *ancestors)
 {
-	List *ancestors = get_partition_ancestors(RelationGetRelid(partition));
 	ListCell *cell;
 
 	foreach(cell, ancestors)
@@ -153,6 +183,9 @@ range_is_refuted(const Pruning *pruning, Expr *constraint)
 		const BhjColumnHeader *keys = &pruning->probe->table->header->columns[key];
 		Form_pg_attribute attribute = attribute_of(pruning, key);
 		Oid type = getBaseType(attribute->atttypid);
+
+		if (pruning->probe->keys[key].kind != BHJ_KEY_WORD)
+			continue;
 
 		/* These sort as their words do. */
 		if (type != INT2OID && type != INT4OID && type != INT8OID && type != DATEOID &&
@@ -229,12 +262,25 @@ fetch_key(BhjColumn *column, const BhjBatch *batch)
 	return (BhjVector){column->space.values, NULL};
 }
 
+static BhjExpr *
+compile(const Pruning *pruning, Expr *constraint)
+{
+	ScanState *node = palloc0(sizeof(ScanState));
+
+	node->ps.state = pruning->estate;
+	ExecAssignExprContext(pruning->estate, &node->ps);
+	ExecInitScanTupleSlot(pruning->estate, node,
+						  CreateTupleDescCopy(RelationGetDescr(pruning->partition)),
+						  &TTSOpsVirtual);
+	return bhj_expr_compile(bhj_expr_scope(node, false), constraint);
+}
+
 static bool
 any_key_satisfies(Pruning *pruning, Expr *constraint)
 {
-	int natts = RelationGetNumberOfAttributes(pruning->scan->ss_currentRelation);
+	int natts = RelationGetNumberOfAttributes(pruning->partition);
 	BhjColumn **columns = palloc0(natts * sizeof(BhjColumn *));
-	BhjExpr *test = bhj_expr_compile(bhj_expr_scope(pruning->scan, false), constraint);
+	BhjExpr *test = compile(pruning, constraint);
 	BhjBatchMaker *maker = palloc(sizeof(BhjBatchMaker));
 	int count;
 
@@ -256,8 +302,10 @@ any_key_satisfies(Pruning *pruning, Expr *constraint)
 		{
 			BhjVector space = columns[pruning->columns[key]]->space;
 
+			if (!bms_is_member(key, pruning->usable_keys))
+				continue;
 			read_key(pruning, key, batch->selection, space);
-			if (attribute_of(pruning, key)->attbyval)
+			if (pruning->probe->keys[key].kind == BHJ_KEY_WORD)
 				batch->selection =
 					select_fitting(attribute_of(pruning, key), space.values, batch->selection);
 		}
@@ -271,13 +319,20 @@ any_key_satisfies(Pruning *pruning, Expr *constraint)
 static bool
 is_ruled_out(Pruning *pruning)
 {
-	Relation partition = pruning->scan->ss_currentRelation;
+	Relation partition = pruning->partition;
+	List *ancestors = get_partition_ancestors(RelationGetRelid(partition));
 	Expr *constraint;
 
-	if (!lock_ancestors(partition))
+	if (!lock_ancestors(ancestors))
 		return false;
 
-	pruning->usable = usable_columns(pruning);
+	for (int key = 0; key < pruning->probe->nkeys; key++)
+	{
+		if (!can_stand_in(pruning, key, ancestors))
+			continue;
+		pruning->usable_keys = bms_add_member(pruning->usable_keys, key);
+		pruning->usable_columns = bms_add_member(pruning->usable_columns, pruning->columns[key]);
+	}
 	constraint = weaken(pruning, make_ands_explicit(RelationGetPartitionQual(partition)), true);
 	constraint = expression_planner(constraint);
 	if (!contain_var_clause((Node *) constraint))
@@ -292,26 +347,26 @@ is_ruled_out(Pruning *pruning)
 }
 
 static bool
-try_source(ScanState *scan, const Source *source)
+try_source(Relation partition, const Source *source)
 {
-	MemoryContext memory =
-		AllocSetContextCreate(CurrentMemoryContext, "bhj pruning", ALLOCSET_DEFAULT_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(memory);
-	Pruning pruning = {scan, source->filter->probe, source->columns};
+	EState *estate = CreateExecutorState();
+	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
+	Pruning pruning = {partition, estate, source->filter->clauses, source->filter->probe,
+					   source->columns};
 	bool ruled_out = is_ruled_out(&pruning);
 
 	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(memory);
+	FreeExecutorState(estate);
 	return ruled_out;
 }
 
 /* The filter's keys are compared with these columns of the scan's table. */
 void
-bhj_pruner_add(BhjPruner *pruner, ScanState *scan, BhjKeyFilter *filter, const int *columns)
+bhj_pruner_add(BhjPruner *pruner, BhjKeyFilter *filter, const int *columns)
 {
 	Source *source;
 
-	if (!scan->ss_currentRelation->rd_rel->relispartition)
+	if (!pruner->scan->ss_currentRelation->rd_rel->relispartition)
 		return;
 	source = palloc(sizeof(Source));
 	*source = (Source){filter, columns};
@@ -321,7 +376,7 @@ bhj_pruner_add(BhjPruner *pruner, ScanState *scan, BhjKeyFilter *filter, const i
 
 /* To be asked before each batch, since a join may build only after it has had the first. */
 bool
-bhj_pruner_rules_out(BhjPruner *pruner, ScanState *scan)
+bhj_pruner_rules_out(BhjPruner *pruner)
 {
 	ListCell *cell;
 
@@ -332,9 +387,9 @@ bhj_pruner_rules_out(BhjPruner *pruner, ScanState *scan)
 		if (source->tried || !source->filter->active)
 			continue;
 		source->tried = true;
-		if (try_source(scan, source))
+		if (try_source(pruner->scan->ss_currentRelation, source))
 		{
-			bhj_exchange_note_pruned(source->filter->exchange, scan->ps.plan);
+			bhj_exchange_note_pruned(source->filter->exchange, pruner->scan->ps.plan);
 			return true;
 		}
 	}

@@ -169,7 +169,7 @@ scan_next(BhjProducer *producer)
 {
 	ScanNode *scan = (ScanNode *) producer;
 
-	if (!scan->finished && bhj_pruner_rules_out(&scan->pruner, &producer->node.ss))
+	if (!scan->finished && bhj_pruner_rules_out(&scan->pruner))
 	{
 		stop_reading(scan);
 		scan->finished = true;
@@ -203,8 +203,10 @@ scan_add_key_filter(BhjProducer *producer, BhjKeyFilter *filter, const int *colu
 {
 	ScanNode *scan = (ScanNode *) producer;
 
+	bhj_pruner_add(&scan->pruner, filter, columns);
+	if (filter->prunes_only)
+		return;
 	scan->has_key_filter = true;
-	bhj_pruner_add(&scan->pruner, &producer->node.ss, filter, columns);
 	bhj_scan_filters_add_keys(&scan->filters, filter, columns,
 							  RelationGetDescr(producer->node.ss.ss_currentRelation));
 }
@@ -226,6 +228,7 @@ scan_begin(CustomScanState *node, EState *estate, int eflags)
 
 	scan->producer.scope = bhj_expr_scope(&node->ss, false);
 	scan->max_slice = BHJ_BATCH_ROWS;
+	scan->pruner.scan = &node->ss;
 	foreach(cell, quals_of(scan))
 	{
 		BhjExpr *qual = bhj_expr_compile(scan->producer.scope, lfirst(cell));

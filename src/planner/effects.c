@@ -100,16 +100,25 @@ bhj_expr_can_fail(Node *expr)
 	return can_fail(expr, NULL);
 }
 
-/* Is this a plain scan of a table, or an exchange over one, that no row can make raise an error? */
+/* Does this only scan tables, or collect such scans, in a way that no row can make fail? */
 bool
 bhj_plan_cannot_fail(const Plan *plan)
 {
-	bool is_exchange = bhj_is_node(plan, &bhj_exchange_methods);
+	List *exprs = bhj_stock_scan_exprs(plan);
+	ListCell *cell;
 
-	if (!is_exchange && !bhj_is_node(plan, &bhj_scan_methods))
+	if (exprs != NIL)
+		return !can_fail((Node *) exprs, NULL);
+
+	if (bhj_is_node(plan, &bhj_exchange_methods) || bhj_is_node(plan, &bhj_scan_methods))
+		exprs = list_make2(plan->targetlist, ((const CustomScan *) plan)->custom_exprs);
+	else if (!IsA(plan, Append))
 		return false;
-	return !can_fail(
-			   (Node *) list_make2(plan->targetlist, ((const CustomScan *) plan)->custom_exprs),
-			   NULL) &&
-		   (!is_exchange || bhj_plan_cannot_fail(outerPlan(plan)));
+
+	foreach(cell, bhj_plan_children(plan))
+	{
+		if (!bhj_plan_cannot_fail(lfirst(cell)))
+			return false;
+	}
+	return !can_fail((Node *) exprs, NULL);
 }

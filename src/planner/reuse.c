@@ -30,10 +30,6 @@ typedef struct Signature
 	uint32 hash; /* of the numbers */
 } Signature;
 
-#define add_array(signature, array, count)                                                         \
-	for (int i = 0; i < (count); i++)                                                              \
-	add_number(signature, (array)[i])
-
 static void
 add_number(Signature *signature, int64 number)
 {
@@ -130,36 +126,52 @@ add_join(Signature *signature, const Join *join, List *clauses)
 	add_exprs(signature, list_make2(join->joinqual, clauses));
 }
 
+/* The columns that a node groups or sorts by. */
+static void
+add_keys(Signature *signature, int count, const AttrNumber *columns, const Oid *operators,
+		 const Oid *collations)
+{
+	add_number(signature, count);
+	for (int i = 0; i < count; i++)
+	{
+		add_number(signature, columns[i]);
+		add_number(signature, operators[i]);
+		add_number(signature, collations[i]);
+	}
+}
+
 static bool
 add_aggregate(Signature *signature, const Agg *agg)
 {
 	add_number(signature, agg->aggstrategy);
 	add_number(signature, agg->aggsplit);
-	add_number(signature, agg->numCols);
-	add_array(signature, agg->grpColIdx, agg->numCols);
-	add_array(signature, agg->grpOperators, agg->numCols);
-	add_array(signature, agg->grpCollations, agg->numCols);
+	add_keys(signature, agg->numCols, agg->grpColIdx, agg->grpOperators, agg->grpCollations);
 	return agg->groupingSets == NIL && agg->chain == NIL;
 }
 
 static void
-add_sort(Signature *signature, const Sort *sort)
+add_group(Signature *signature, const Group *group)
 {
-	add_number(signature, sort->numCols);
-	add_array(signature, sort->sortColIdx, sort->numCols);
-	add_array(signature, sort->sortOperators, sort->numCols);
-	add_array(signature, sort->collations, sort->numCols);
-	add_array(signature, sort->nullsFirst, sort->numCols);
+	add_keys(signature, group->numCols, group->grpColIdx, group->grpOperators,
+			 group->grpCollations);
 }
 
 static void
 add_unique(Signature *signature, const Unique *unique)
 {
-	add_number(signature, unique->numCols);
-	add_array(signature, unique->uniqColIdx, unique->numCols);
-	add_array(signature, unique->uniqOperators, unique->numCols);
-	add_array(signature, unique->uniqCollations, unique->numCols);
+	add_keys(signature, unique->numCols, unique->uniqColIdx, unique->uniqOperators,
+			 unique->uniqCollations);
 }
+
+/* For any node that sorts or merges.  The order decides which row a DISTINCT ON keeps. */
+#define add_order(signature, node)                                                                 \
+	do                                                                                             \
+	{                                                                                              \
+		add_keys(signature, (node)->numCols, (node)->sortColIdx, (node)->sortOperators,            \
+				 (node)->collations);                                                              \
+		for (int i = 0; i < (node)->numCols; i++)                                                  \
+			add_number(signature, (node)->nullsFirst[i]);                                          \
+	} while (0)
 
 static bool
 add_cte_scan(Signature *signature, const CteScan *scan)
@@ -212,7 +224,17 @@ add_details(Signature *signature, const Plan *plan)
 		case T_Agg:
 			return add_aggregate(signature, (const Agg *) plan);
 		case T_Sort:
-			add_sort(signature, (const Sort *) plan);
+		case T_IncrementalSort:
+			add_order(signature, (const Sort *) plan);
+			return true;
+		case T_GatherMerge:
+			add_order(signature, (const GatherMerge *) plan);
+			return true;
+		case T_MergeAppend:
+			add_order(signature, (const MergeAppend *) plan);
+			return true;
+		case T_Group:
+			add_group(signature, (const Group *) plan);
 			return true;
 		case T_Unique:
 			add_unique(signature, (const Unique *) plan);
@@ -286,10 +308,45 @@ compare_hashes(const ListCell *left, const ListCell *right)
 	return (a > b) - (a < b);
 }
 
-static int *
-reuse_id_of(const Plan *exchange)
+static BhjExchangeOptions *
+options_of(const Plan *exchange)
 {
-	return &((BhjExchangeOptions *) bhj_options(exchange))->reuse_id;
+	return bhj_options(exchange);
+}
+
+/* In the branches of a Parallel Append, each process would otherwise build for itself. */
+static void
+share(Plan *exchange, int reuse_id)
+{
+	BhjExchangeOptions *options = options_of(exchange);
+
+	options->reuse_id = reuse_id;
+	if (options->collectors == BHJ_COLLECT_EACH && exchange->parallel_aware)
+		options->collectors = BHJ_COLLECT_FIRST;
+}
+
+static Signature *
+find_equal(List *signatures, const Signature *wanted)
+{
+	ListCell *cell;
+
+	foreach(cell, signatures)
+	{
+		Signature *signature = lfirst(cell);
+
+		if (equal(signature->numbers, wanted->numbers) && equal(signature->exprs, wanted->exprs))
+			return signature;
+	}
+	return NULL;
+}
+
+/* The guard of a join runs a second instance of those below it, which should not collect again. */
+static bool
+shares_with_guard(const Plan *exchange)
+{
+	return options_of(exchange)->collectors == BHJ_COLLECT_LEADER &&
+		   bms_is_empty(outerPlan(exchange)->extParam) &&
+		   !bhj_has_exec_param((Node *) ((const CustomScan *) exchange)->custom_exprs);
 }
 
 /* Gives the same reuse_id to those of a statement's exchanges that are identical. */
@@ -301,43 +358,37 @@ bhj_assign_reuse_ids(const PlannedStmt *stmt, List *exchanges)
 	int last_id = 0;
 	ListCell *cell;
 
-	foreach(cell, list_length(exchanges) > 1 ? exchanges : NIL)
+	if (list_length(exchanges) < 2)
+		return;
+
+	foreach(cell, exchanges)
 	{
-		Plan *exchange = lfirst(cell);
-		Signature *signature = make_signature(stmt, exchange);
+		/* A variable's table is shared already, and in another way. */
+		Signature *signature =
+			options_of(lfirst(cell))->variable ? NULL : make_signature(stmt, lfirst(cell));
 
 		if (signature != NULL)
 			signatures = lappend(signatures, signature);
-
-		/* The guard of a join above runs a second instance of this node, which should not collect.
-		 */
-		if (((BhjExchangeOptions *) bhj_options(exchange))->collectors == BHJ_COLLECT_LEADER &&
-			bms_is_empty(outerPlan(exchange)->extParam) &&
-			!bhj_has_exec_param((Node *) ((CustomScan *) exchange)->custom_exprs))
-			*reuse_id_of(exchange) = ++last_id;
+		if (shares_with_guard(lfirst(cell)))
+			share(lfirst(cell), ++last_id);
 	}
 
 	list_sort(signatures, compare_hashes);
 	foreach(cell, signatures)
 	{
 		Signature *signature = lfirst(cell);
-		ListCell *other;
+		Signature *original;
 
 		if (originals != NIL && ((Signature *) linitial(originals))->hash != signature->hash)
 			originals = NIL;
-		foreach(other, originals)
+		original = find_equal(originals, signature);
+		if (original == NULL)
 		{
-			Signature *original = lfirst(other);
-
-			if (!equal(original->numbers, signature->numbers) ||
-				!equal(original->exprs, signature->exprs))
-				continue;
-			if (*reuse_id_of(original->exchange) == 0)
-				*reuse_id_of(original->exchange) = ++last_id;
-			*reuse_id_of(signature->exchange) = *reuse_id_of(original->exchange);
-			break;
-		}
-		if (other == NULL)
 			originals = lappend(originals, signature);
+			continue;
+		}
+		if (options_of(original->exchange)->reuse_id == 0)
+			share(original->exchange, ++last_id);
+		share(signature->exchange, options_of(original->exchange)->reuse_id);
 	}
 }

@@ -2,6 +2,7 @@
 
 LOAD 'MODULE_PATHNAME';
 
+COMMENT ON SCHEMA bhj IS 'functions and views of the extension bhj';
 GRANT USAGE ON SCHEMA bhj TO PUBLIC;
 
 -- Statistics

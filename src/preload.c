@@ -330,7 +330,8 @@ bhj_preload(PG_FUNCTION_ARGS)
 		ereport(WARNING,
 				(errmsg("new connections to database \"%s\" will still load bhj", database),
 				 errdetail("The server's value of \"%s\" includes it.",
-						   loaded_at_server_start() ? "shared_preload_libraries" : SETTING)));
+						   loaded_at_server_start() ? "shared_preload_libraries" : SETTING),
+				 errhint("Remove bhj from that setting.")));
 	else
 		ereport(NOTICE, (errmsg("new connections to database \"%s\" will not load bhj", database)));
 	report_overriding_roles(levels, enable, WARNING);

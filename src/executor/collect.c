@@ -60,7 +60,7 @@ refuse_fallback(const Collector *collector, BhjFallback reason)
 	if (reason == BHJ_FALLBACK_SHARED_MEMORY)
 		ereport(
 			ERROR, errcode(ERRCODE_OUT_OF_MEMORY),
-			errmsg("could not get shared memory for the broadcast of \"%s\"",
+			errmsg("could not allocate shared memory for the broadcast of \"%s\"",
 				   bhj_exchange_relation(exchange)),
 			errdetail("Its size was estimated at %.0f kB, and reached %.0f kB.", estimate, reached),
 			errhint("Turn \"bhj.adaptive\" on, or give the server more shared memory."));
@@ -69,7 +69,7 @@ refuse_fallback(const Collector *collector, BhjFallback reason)
 				   bhj_exchange_relation(exchange), exchange->limit / 1024),
 			errdetail("Its size was estimated at %.0f kB, and reached %.0f kB before indexing.",
 					  estimate, reached),
-			errhint("Turn \"bhj.adaptive\" on, or raise \"%s\".",
+			errhint("Turn \"bhj.adaptive\" on, or increase \"%s\".",
 					capped ? "bhj.max_broadcast_size" : "bhj.broadcast_threshold"));
 }
 
@@ -158,7 +158,7 @@ run_child(Collector *collector)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("rows to be joined with \"%s\" changed during the query",
 					   bhj_exchange_relation(exchange)),
-				errhint("A function in the query's conditions may have to be marked VOLATILE."));
+				errhint("A function in the query's conditions might have to be marked VOLATILE."));
 
 	if (exchange->child_has_run)
 	{

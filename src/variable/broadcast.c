@@ -134,7 +134,8 @@ find_keys(Broadcast *broadcast, ArrayType *array)
 		{
 			if (broadcast->keys[earlier] == broadcast->keys[i])
 				ereport(ERROR, errcode(ERRCODE_DUPLICATE_COLUMN),
-						errmsg("key \"%s\" specified more than once", name));
+						errmsg("key \"%s\" specified more than once", name),
+						errhint("List each key column once."));
 		}
 	}
 

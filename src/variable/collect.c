@@ -30,10 +30,10 @@ typedef struct Collector
 void
 bhj_report_variable_too_large(const char *name)
 {
-	ereport(ERROR, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
-			errmsg("broadcast variable \"%s\" exceeds bhj.max_broadcast_size (%s)", name,
+	ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+			errmsg("broadcast variable \"%s\" exceeds \"bhj.max_broadcast_size\" (%s)", name,
 				   GetConfigOptionByName("bhj.max_broadcast_size", NULL, false)),
-			errhint("Select fewer rows or columns, or increase bhj.max_broadcast_size."));
+			errhint("Select fewer rows or columns, or increase \"bhj.max_broadcast_size\"."));
 }
 
 static void

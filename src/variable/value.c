@@ -264,7 +264,8 @@ prepare_result(Lookup *lookup, Form_pg_attribute column, Oid result)
 					   "is of type %s",
 					   NameStr(column->attname), lookup->relation_name,
 					   format_type_be(column->atttypid), format_type_be(result)),
-				errhint("The result has the type of \"otherwise\". Cast that argument with ::%s.",
+				errdetail("The result has the type of \"otherwise\"."),
+				errhint("Cast that argument with ::%s.",
 						format_type_with_typemod(column->atttypid, -1)));
 }
 

@@ -423,7 +423,9 @@ claim_name(RangeVar *name, bool replace)
 
 	/* Rows that the snapshot cannot see would not be deleted. */
 	old = open_own_variable(name, ShareRowExclusiveLock);
-	version = bhj_variable_version(old, GetTransactionSnapshot());
+	PushActiveSnapshot(GetTransactionSnapshot());
+	version = bhj_variable_version(old, GetActiveSnapshot());
+	PopActiveSnapshot();
 	if (!version.visible || version.outdated)
 		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 				errmsg("could not serialize access due to concurrent update of broadcast "

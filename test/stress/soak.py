@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "lib"))
 
-from bhjtest import MODES, Connection, HarnessError, Server, explain, ran, run_main
+from bhjtest import MODES, Connection, ConnectionLost, HarnessError, Server, explain, ran, run_main
 from leftovers import SETTINGS, Leftovers, has_variables
 
 SERVER_SETTINGS = {**SETTINGS, "autovacuum": "off", "jit": "off", "bhj.force": "on"}
@@ -100,11 +100,12 @@ def run(server: Server, seconds: int, clients: int = 16) -> Report:
             arguments.append(f"-f{path}@{weight}")
         pgbench = pool.submit(server.client, "pgbench", *arguments)
         samples = []
-        while not pgbench.done():
-            time.sleep(min(1, seconds / 50))
-            samples.append(_private_kb(conn))
+        with suppress(ConnectionLost):  # pgbench and the log tell of the crash.
+            while not pgbench.done():
+                time.sleep(min(1, seconds / 50))
+                samples.append(_private_kb(conn))
         try:
-            figures = re.findall(r"number of transactions actually processed.*", pgbench.result())
+            figures = re.findall(r"(?m)^number of transactions actually.*", pgbench.result())
         except HarnessError as error:
             return Report("", [*problems, str(error), *server.faults()])
 
@@ -115,7 +116,7 @@ def run(server: Server, seconds: int, clients: int = 16) -> Report:
 
     samples = [kb for kb in samples if kb]
     quarter = len(samples) // 4
-    early, late = (statistics.median(samples[i * quarter : (i + 1) * quarter]) for i in (1, 3))
+    early, late = (statistics.median(samples[i * quarter :][:quarter] or [0]) for i in (1, 3))
     figures.append(f"private memory of a backend: {early:.0f} kB early, {late:.0f} kB late")
     # In a short run, backends are still filling their caches.
     if seconds >= 60 and late > early * ALLOWED_GROWTH + ALLOWED_KB:

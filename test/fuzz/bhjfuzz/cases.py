@@ -106,6 +106,11 @@ def _prelude(generator: Queries) -> list[str]:
         name = rng.choice([table.name for table in generator.schema.tables if table.writable])
         change = rng.choice((f"DELETE FROM {name}", f"UPDATE {name} SET c0 = c0 / 3"))
         statements.append(f"{change} WHERE id % 29 = {rng.randrange(29)};\n")
+    elif generator.schema.variables and generator.chance(0.04):
+        variable = rng.choice(generator.schema.variables)
+        name, keys = variable.name, ",".join(key.sql for key in variable.keys)
+        replacement = f"broadcast('{name}', 'TABLE {name}', '{{{keys}}}', replace => true)"
+        statements.append(f"SELECT bhj.{rng.choice((replacement, f'unpersist({name!r})'))};\n")
     elif generator.chance(0.1, "security"):
         statements.append("SET LOCAL ROLE pg_read_all_data;\n")
     return statements

@@ -11,8 +11,10 @@
 
 #include "batch/batch.h"
 
-/* Batches start small and grow by this factor, so that large values are noticed in time. */
-#define FIRST_BATCH_ROWS 16
+/*
+ * Batches start with one row, which is all that a join with an empty build side reads, and grow by
+ * this factor, so that large values are noticed in time.
+ */
 #define BATCH_GROWTH 4
 
 /* A number that nothing else in this process has had, and never 0. */
@@ -138,7 +140,7 @@ bhj_batch_maker_init(BhjBatchMaker *maker, BhjColumn **columns)
 	maker->batch.columns = columns;
 	maker->batch.memory =
 		AllocSetContextCreate(CurrentMemoryContext, "bhj batch", ALLOCSET_DEFAULT_SIZES);
-	maker->size = FIRST_BATCH_ROWS / BATCH_GROWTH;
+	maker->size = 0;
 	maker->max_size = BHJ_BATCH_ROWS;
 }
 
@@ -152,10 +154,10 @@ bhj_batch_begin(BhjBatchMaker *maker)
 	CHECK_FOR_INTERRUPTS();
 
 	if (used > BHJ_BATCH_MEMORY)
-		maker->size = Max(1, (int) (maker->size * BHJ_BATCH_MEMORY / used));
+		maker->size = (int) (maker->size * BHJ_BATCH_MEMORY / used);
 	else if (used <= BHJ_BATCH_MEMORY / BATCH_GROWTH)
 		maker->size *= BATCH_GROWTH;
-	maker->size = Min(maker->size, maker->max_size);
+	maker->size = Max(1, Min(maker->size, maker->max_size));
 
 	MemoryContextReset(batch->memory);
 	batch->id = bhj_next_id();

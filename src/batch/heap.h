@@ -20,6 +20,7 @@ typedef struct BhjHeapTuples
 	int count;
 	int min_attributes; /* the fewest that any of them stores */
 	bool any_nulls;
+	bool any_external; /* does any point into a TOAST table? */
 	HeapTupleHeader headers[BHJ_BATCH_ROWS];
 	const char *data[BHJ_BATCH_ROWS]; /* the first attribute of each */
 } BhjHeapTuples;

@@ -159,6 +159,7 @@ take_tuples(BhjHeapPages *pages, Buffer buffer, const char *next_page, bool all_
 	tuples->count = (int) count;
 	tuples->min_attributes = min_attributes;
 	tuples->any_nulls |= (infomask & HEAP_HASNULL) != 0;
+	tuples->any_external |= (infomask & HEAP_HASEXTERNAL) != 0;
 }
 
 /* Adds the next pinned page to the batch.  Returns false if there may be no room for it. */
@@ -205,7 +206,7 @@ bhj_heap_pages_next(BhjHeapPages *pages)
 	pages->serializable = CheckForSerializableConflictOutNeeded(relation, pages->scan->rs_snapshot);
 	tuples->count = 0;
 	tuples->min_attributes = MaxTupleAttributeNumber;
-	tuples->any_nulls = false;
+	tuples->any_nulls = tuples->any_external = false;
 
 	do
 	{

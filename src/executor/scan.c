@@ -9,6 +9,7 @@
  */
 #include "postgres.h"
 
+#include "access/detoast.h"
 #include "access/parallel.h"
 #include "access/tableam.h"
 #include "executor/executor.h"
@@ -20,6 +21,15 @@
 #include "executor/prune.h"
 #include "executor/scan_filter.h"
 
+/* What the out-of-line values of one column of a slice may expand to. */
+#define MAX_SLICE_TOAST (4 * BHJ_BATCH_MEMORY)
+
+/*
+ * Stock reads one row before it finds a build side empty.  So until a row has passed, quals that
+ * can fail see one at a time, for up to this many rows.
+ */
+#define MAX_SINGLE_ROWS 1024
+
 /* Exists only during a scan, since a partitioned table has a node for each partition. */
 typedef struct Reading
 {
@@ -29,6 +39,8 @@ typedef struct Reading
 	BhjBatchMaker slice;
 	BhjColumn **slice_columns;
 	BhjSelection waiting; /* of the whole batch, not yet in a slice */
+	List *varlenas;		  /* the numbers of such columns */
+	int single_rows;	  /* slices of one row still to give */
 } Reading;
 
 /* A column of a slice.  Deforming cannot fail, so it is done once for the whole batch. */
@@ -112,6 +124,12 @@ start_reading(ScanNode *scan)
 	bhj_batch_maker_init(&scan->reading->slice, columns);
 	scan->reading->slice_columns = create_slice_columns(&scan->reading->whole.batch, used);
 	scan->reading->slice.max_size = scan->max_slice;
+	scan->reading->single_rows = scan->failing_quals != NIL ? MAX_SINGLE_ROWS : 0;
+	for (int i = -1; (i = bms_next_member(used, i)) >= 0;)
+	{
+		if (TupleDescAttr(RelationGetDescr(state->ss_currentRelation), i)->attlen == -1)
+			scan->reading->varlenas = lappend_int(scan->reading->varlenas, i);
+	}
 	MemoryContextSwitchTo(caller);
 }
 
@@ -140,11 +158,47 @@ read_pages(ScanNode *scan)
 	return true;
 }
 
+/*
+ * How many of the first count waiting rows are small enough to go together.  The batch maker learns
+ * of large values only after a whole batch of them has been computed from.
+ */
+static int
+count_within_toast_limit(const Reading *reading, int count)
+{
+	ListCell *cell;
+
+	foreach(cell, reading->varlenas)
+	{
+		BhjVector vector = bhj_batch_vector(&reading->whole.batch, lfirst_int(cell));
+		Size bytes = 0;
+		int taken = 0;
+
+		while (taken < count && bytes < MAX_SLICE_TOAST)
+		{
+			BhjRow row = reading->waiting.rows[taken++];
+
+			if (!bhj_is_null(vector, row) &&
+				VARATT_IS_EXTERNAL(DatumGetPointer(vector.values[row])))
+				bytes += toast_raw_datum_size(vector.values[row]);
+		}
+		count = taken;
+	}
+	return count;
+}
+
 static BhjBatch *
 take_slice(Reading *reading)
 {
 	BhjBatch *slice = bhj_batch_begin(&reading->slice);
 	int count = Min(reading->waiting.count, reading->slice.size);
+
+	if (reading->single_rows > 0)
+	{
+		reading->single_rows--;
+		count = reading->slice.size = 1;
+	}
+	else if (reading->pages->tuples.any_external)
+		count = count_within_toast_limit(reading, count);
 
 	/* As a rule there is just one, which goes on narrowing the same batch. */
 	if (count == reading->whole.batch.selection.count)
@@ -190,7 +244,10 @@ scan_next(BhjProducer *producer)
 		removed = bhj_exprs_filter(scan->failing_quals, slice);
 		InstrCountFiltered1(scan, removed);
 		if (slice->selection.count > 0)
+		{
+			scan->reading->single_rows = 0;
 			return slice;
+		}
 	}
 
 	stop_reading(scan);

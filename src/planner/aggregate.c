@@ -2,12 +2,14 @@
  * aggregate.c
  *	  Offers BatchAggregate, under core's Finalize step, wherever a bhj join feeds an aggregation.
  *
- * Core calls no hook for partial aggregation, and serial plans have no relation for it, so the
- *whole stack is made here: BatchAggregate, Gather if it is parallel, Sort if Finalize does not
- *hash.
+ * Core calls no hook for partial aggregation, and serial plans have no relation for it.  So the
+ * whole stack is made here: BatchAggregate, Gather if it is parallel, and Sort unless Finalize
+ * hashes.
  */
 #include "postgres.h"
 
+#include "catalog/pg_aggregate.h"
+#include "catalog/pg_proc.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
@@ -16,7 +18,9 @@
 #include "optimizer/planner.h"
 #include "optimizer/prep.h"
 #include "optimizer/tlist.h"
+#include "utils/lsyscache.h"
 #include "utils/selfuncs.h"
+#include "utils/syscache.h"
 
 #include "planner/cost.h"
 #include "settings.h"
@@ -62,6 +66,26 @@ plan_aggregate(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist
 static const CustomPathMethods aggregate_path_methods = {"BatchAggregate", plan_aggregate};
 
 /*
+ * Both steps start from the initial value, so it must be one that adds nothing.  Marking an
+ * aggregate PARALLEL SAFE promises that; core does not split any other unless it is asked to.
+ */
+static bool
+is_safe_to_split(Oid aggregate)
+{
+	HeapTuple tuple;
+	bool starts_null;
+
+	if (func_parallel(aggregate) == PROPARALLEL_SAFE)
+		return true;
+	tuple = SearchSysCache1(AGGFNOID, ObjectIdGetDatum(aggregate));
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for aggregate %u", aggregate);
+	SysCacheGetAttr(AGGFNOID, tuple, Anum_pg_aggregate_agginitval, &starts_null);
+	ReleaseSysCache(tuple);
+	return starts_null;
+}
+
+/*
  * Finds what Finalize needs besides the keys: Aggrefs, and columns that depend on a primary key,
  * which become keys too.  Returns true on meeting something that BatchAggregate cannot give.
  */
@@ -79,7 +103,7 @@ find_outputs(Node *node, Aggregation *aggregation)
 
 		mark_partial_aggref(partial, AGGSPLIT_INITIAL_SERIAL);
 		aggregation->aggrefs = list_append_unique(aggregation->aggrefs, partial);
-		return false;
+		return !is_safe_to_split(partial->aggfnoid);
 	}
 	if (IsA(node, Var) || IsA(node, PlaceHolderVar))
 	{

@@ -34,6 +34,8 @@ class Aggregates(ForcedCase):
             serialfunc = numeric_avg_serialize, deserialfunc = numeric_avg_deserialize,
             parallel = safe);
         CREATE AGGREGATE unsplittable(int8) (sfunc = int8pl, stype = int8);
+        CREATE AGGREGATE ten_more(int) (sfunc = int4pl, stype = int, initcond = '10',
+            combinefunc = int4pl);
     """
 
     def check(self, *aggregates, node=NODE):
@@ -104,6 +106,7 @@ class Aggregates(ForcedCase):
         self.mode("serial")
         for aggregate in (
             "unsplittable(small)",
+            "ten_more(small)",
             "count(DISTINCT small)",
             "sum(small + (random() * 0)::int)",
             "mode() WITHIN GROUP (ORDER BY small)",

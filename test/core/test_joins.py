@@ -206,6 +206,22 @@ class Scans(ForcedCase):
             "SELECT p.ctid, p.tableoid, p, few FROM parts p JOIN few ON k = a"
         )
 
+    def test_large_values_after_small_ones(self):
+        self.conn.execute(
+            """
+            CREATE TABLE documents AS SELECT g AS id, 1 AS k,
+                repeat('abcdefgh', CASE WHEN g > 4000 THEN 65536 ELSE 1 END) AS body
+            FROM generate_series(1, 4100) g;
+            CREATE FUNCTION batch_memory(int) RETURNS int8 STABLE LANGUAGE sql AS $$
+                SELECT sum(total_bytes) FROM pg_backend_memory_contexts
+                WHERE name = 'bhj batch' $$"""
+        )
+        used = self.conn.value(
+            "SELECT max(length(body || v) * 0 + batch_memory(id)) FILTER (WHERE id > 4000) "
+            "FROM documents LEFT JOIN few USING (k)"
+        )
+        self.assertTrue(2**19 < int(used) < 2**24, used)
+
     def test_few_buffers_are_pinned(self):
         self.conn.execute("SET temp_buffers = 100; CREATE TEMP TABLE local AS TABLE mixed")
         self.conn.execute("BEGIN")

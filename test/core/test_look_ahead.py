@@ -88,6 +88,16 @@ class LookAhead(ForcedCase):
             )
             self.assertFalse(bhjtest.ran(plan, "BroadcastExchange"))
 
+    def test_one_probe_row_is_read_before_an_empty_build_side(self):
+        self.conn.set({"bhj.hints": "BROADCAST(dim)"})
+        for probe in (
+            "(SELECT * FROM fact WHERE 1 / (2 - id) > 0)",
+            "(SELECT * FROM fact WHERE 1 / (400 - id) > 0)",
+            "(SELECT 1 / (2 - id) AS k FROM fact OFFSET 0)",
+        ):
+            query = f"SELECT count(*) FROM {probe} p JOIN dim USING (k) WHERE v < 0"
+            self.assertTrue(bhjtest.ran(bhjtest.explain(self.conn, query)))
+
     def test_volatile_functions_are_called_as_often(self):
         for query in (
             "SELECT nextval('calls') FROM fact JOIN twice USING (k) LIMIT 7",

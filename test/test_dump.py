@@ -1,11 +1,14 @@
-"""A database with the extension and a variable survives pg_dump and restore."""
+"""A database with the extension and a variable survives pg_dump and restore, and pg_upgrade."""
 
+import os
 import unittest
+from unittest import mock
 
 import bhjtest
-from bhjtest import MODES, Server
+from bhjtest import MODES, Installation, Server
 
 SETTINGS = {"session_preload_libraries": ""}
+OLD_PG_CONFIG = os.environ.get("OLD_PG_CONFIG")
 DATABASE = "shop"
 CONTENTS = """
     CREATE EXTENSION bhj;
@@ -61,3 +64,34 @@ class Dump(Restored):
     def test_parallel_restore(self):
         self.server.client("pg_restore", "--create", "-j2", "-d", "postgres", self.dump("-Fc"))
         self.assert_intact(self.server)
+
+
+@unittest.skipUnless(OLD_PG_CONFIG, "OLD_PG_CONFIG names no older PostgreSQL to upgrade from")
+class Upgrade(Restored):
+    def test_pg_upgrade(self):
+        # CC names the new version's compiler.
+        with mock.patch.dict(os.environ, CC=""):
+            installation = Installation(bhjtest.temporary_directory(), OLD_PG_CONFIG)
+            old = Server(installation.create().install_bhj(), SETTINGS, extension=False)
+        new = Server(settings=SETTINGS, extension=False)
+        self.assertLess(old.installation.version, new.installation.version)
+        fill(old.start())
+        old.stop()
+        new.initdb()
+
+        # Only since 18 does initdb turn checksums on, and both clusters must agree.
+        if new.installation.version >= 18:
+            new.run_as_owner("pg_checksums", "--disable", "--no-sync", "-D", new.data)
+        try:
+            new.run_as_owner(
+                "pg_upgrade",
+                f"--old-bindir={old.installation.path('BINDIR')}",
+                f"--new-bindir={new.installation.path('BINDIR')}",
+                f"--old-datadir={old.data}",
+                f"--new-datadir={new.data}",
+                "--no-sync",
+            )
+        except bhjtest.HarnessError as error:
+            logs = new.data.glob("pg_upgrade_output.d/*/log/pg_upgrade_dump_*.log")
+            self.fail("\n".join([str(error), *(log.read_text()[-2000:] for log in logs)]))
+        self.assert_intact(new.start())

@@ -120,3 +120,126 @@ CREATE VIEW bhj.variables AS
     WHERE t.tgfoid = 'bhj.read_only()'::regprocedure AND cardinality(t.tgattr::int2[]) > 0;
 COMMENT ON VIEW bhj.variables IS 'this database''s broadcast variables';
 GRANT SELECT ON bhj.variables TO PUBLIC;
+
+-- Broadcast variables in a Citus cluster.  These have no search_path of their own where they pass
+-- on the caller's names, and they run as the caller.
+
+CREATE FUNCTION bhj.run_on_other_nodes(command text, action text) RETURNS text[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    node record;
+    answer record;
+    results text[] := '{}';
+    failed text[] := '{}';
+    reasons text[] := '{}';
+BEGIN
+    IF to_regclass('pg_catalog.pg_dist_node') IS NULL THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = 'extension "citus" is not installed in this database',
+            HINT = 'On a single server, use bhj.broadcast and bhj.destroy.';
+    END IF;
+
+    -- One node at a time, since the command may be large.
+    FOR node IN
+        SELECT nodename, nodeport FROM pg_dist_node
+        WHERE isactive AND noderole = 'primary'
+          AND groupid <> (SELECT groupid FROM pg_dist_local_group)
+        ORDER BY nodeid
+    LOOP
+        SELECT * INTO answer
+        FROM master_run_on_worker(ARRAY[node.nodename], ARRAY[node.nodeport], ARRAY[command], false);
+        IF answer.success THEN
+            results := results || answer.result;
+        ELSE
+            failed := failed || format('%s:%s', node.nodename, node.nodeport);
+            reasons := reasons || format('%s:%s: %s', node.nodename, node.nodeport, answer.result);
+        END IF;
+    END LOOP;
+
+    IF failed <> '{}' THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('could not %s on %s', action, array_to_string(failed, ', ')),
+            DETAIL = array_to_string(reasons, E'\n'),
+            HINT = 'Other nodes may have been changed. Remove the cause and repeat the call.';
+    END IF;
+    RETURN results;
+END
+$$;
+COMMENT ON FUNCTION bhj.run_on_other_nodes(text, text) IS
+    'run a command on the other nodes of a Citus cluster, and name those on which it fails';
+
+-- The settings make every value's text read back as the same value, as pg_dump's do.
+CREATE FUNCTION bhj.copy_command(variable regclass, keys text[]) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET datestyle = 'ISO'
+SET intervalstyle = 'postgres' SET extra_float_digits = 3 SET row_security = off AS $$
+DECLARE
+    arrays text;
+    casts text;
+    names text;
+    literals text;
+BEGIN
+    SELECT string_agg(format('format(''%%L::text[]'', '
+                             'array_agg(CASE num_nulls(%1$I) WHEN 0 THEN concat(%1$I) END))',
+                             attname), ', ' ORDER BY attnum),
+           string_agg(format('%1$I::%2$s%3$s AS %1$I', attname, format_type(atttypid, atttypmod),
+                             ' COLLATE ' || nullif(attcollation, 0)::regcollation), ', '
+                      ORDER BY attnum),
+           string_agg(quote_ident(attname), ', ' ORDER BY attnum)
+    INTO arrays, casts, names
+    FROM pg_attribute WHERE attrelid = variable AND attnum > 0 AND NOT attisdropped;
+
+    EXECUTE format('SELECT array_to_string(ARRAY[%s], ''), unnest('') FROM ONLY %s', arrays, variable)
+    INTO literals;
+    RETURN format('SELECT bhj.broadcast(%L, %L, %L, replace => true)', variable,
+                  format('SELECT %s FROM ROWS FROM (unnest(%s)) t (%s)', casts, literals, names),
+                  keys);
+END
+$$;
+COMMENT ON FUNCTION bhj.copy_command(regclass, text[]) IS
+    'the statement that makes a copy of a broadcast variable on another server';
+
+CREATE FUNCTION bhj.broadcast_cluster(name text, query text, keys text[],
+                                      replace boolean DEFAULT false)
+RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    rows bigint := bhj.broadcast(name, query, keys, replace);
+BEGIN
+    -- The query has run once, here.  Always replacing lets a second call repair a failed one.
+    PERFORM bhj.run_on_other_nodes(bhj.copy_command(name::pg_catalog.regclass, keys),
+                                   pg_catalog.format('broadcast variable "%s"', name));
+    RETURN rows;
+END
+$$;
+COMMENT ON FUNCTION bhj.broadcast_cluster(text, text, text[], boolean) IS
+    'make a broadcast variable with the same rows on every node of a Citus cluster';
+
+CREATE FUNCTION bhj.destroy_cluster(name text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    here pg_catalog.regclass := pg_catalog.to_regclass(name);
+    parts text[] := pg_catalog.parse_ident(name);
+    qualified text;
+    removed text[];
+BEGIN
+    -- A failed bhj.broadcast_cluster leaves copies on other nodes and none here.
+    IF here IS NOT NULL OR name IS NULL THEN
+        qualified := (pg_catalog.pg_identify_object('pg_catalog.pg_class'::pg_catalog.regclass,
+                                                    here, 0)).identity;
+        PERFORM bhj.destroy(name);
+    ELSE
+        qualified := pg_catalog.format(
+            '%I.%I', coalesce(parts[pg_catalog.cardinality(parts) - 1], current_schema),
+            parts[pg_catalog.cardinality(parts)]);
+    END IF;
+
+    removed := bhj.run_on_other_nodes(
+        pg_catalog.format('SELECT count(*) FROM (SELECT bhj.destroy(%1$L) '
+                          'WHERE to_regclass(%1$L) IS NOT NULL) d', qualified),
+        pg_catalog.format('destroy variable "%s"', name));
+    IF here IS NULL AND '1' <> ALL (removed) THEN
+        RAISE undefined_table USING
+            MESSAGE = pg_catalog.format('broadcast variable "%s" does not exist on any node', name);
+    END IF;
+END
+$$;
+COMMENT ON FUNCTION bhj.destroy_cluster(text) IS
+    'remove a broadcast variable from every node of a Citus cluster';

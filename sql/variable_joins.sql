@@ -29,8 +29,6 @@ INSERT INTO queries VALUES
     ('SELECT amount FROM f WHERE EXISTS (SELECT FROM many WHERE id = k)'),
     ('SELECT amount FROM f WHERE EXISTS (SELECT FROM many WHERE id = k AND n > 250)'),
     ('SELECT amount FROM f WHERE NOT EXISTS (SELECT FROM many WHERE id = k AND n > 250)'),
-    ('SELECT amount FROM f WHERE k NOT IN (SELECT id FROM v)'),
-    ('SELECT amount FROM f WHERE k NOT IN (SELECT id FROM many)'),
     ('SELECT * FROM f JOIN pairs USING (code, part)'),
     ('SELECT * FROM f JOIN pairs USING (code, part) WHERE part = 3'),
     ('SELECT amount, id FROM f JOIN decimals ON id = k::numeric'),
@@ -50,13 +48,14 @@ SELECT explain_masked('SELECT amount FROM f JOIN v ON id = k WHERE name > ''n3''
                       'ANALYZE, COSTS OFF, TIMING OFF, SUMMARY OFF');
 SELECT relation, broadcast, reason FROM bhj.advise('SELECT * FROM f JOIN v ON id = k')
 WHERE broadcast;
-RESET bhj.broadcast_threshold;
 TABLE other_strategies;
 CALL force_bhj('no leader');
 SELECT count(*) FROM queries WHERE same_as_stock(query);
 SELECT strategies('SELECT name, sum(amount) FROM f LEFT JOIN v ON id = k GROUP BY 1'),
        plan_has('SELECT name, sum(amount) FROM f LEFT JOIN v ON id = k GROUP BY 1', 'Gather');
 CALL force_bhj('serial');
+SELECT strategies('SELECT amount FROM f WHERE k NOT IN (SELECT id FROM v)') AS no_null,
+       strategies('SELECT amount FROM f WHERE k NOT IN (SELECT id FROM many)') AS null_key;
 
 -- Other joins build a table as usual.
 SELECT strategies(query), query FROM (VALUES

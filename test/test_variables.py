@@ -1,11 +1,12 @@
 """The server-wide cache of broadcast variables: sharing, eviction, restarts and standbys."""
 
+import resource
 import time
 from pathlib import Path
 
 import bhjtest
 
-# About 600 kB when built; the tests' cache has room for two.
+# About 500 kB when built; the tests' cache has room for two.
 BROADCAST = """SELECT bhj.broadcast($1,
     format('SELECT i AS k, i * %s::bigint * 1000000 AS v FROM generate_series(1, %s) i', $2::int, $3::int),
     '{k}', true)"""
@@ -19,7 +20,7 @@ def join(name):
 
 class Base(bhjtest.TestCase):
     setup_sql = FACTS
-    server_settings = {"bhj.variable_cache_size": "1500kB", "autovacuum": "off"}
+    server_settings = {"bhj.variable_cache_size": "1200kB", "autovacuum": "off"}
 
     def setUp(self):
         super().setUp()
@@ -160,6 +161,38 @@ class Cache(Base):
         self.assertEqual(self.states(), {"a": "memory", "large": "blocks"})
         self.assertEqual(self.builds(), 2)
 
+    def test_shared_memory_that_is_refused(self):
+        self.broadcast("a")
+        self.conn.execute("SELECT bhj.unpersist('a')")
+        limited = self.connect()
+        try:
+            # This fails a segment's creation as a full /dev/shm does.
+            resource.prlimit(limited.pid, resource.RLIMIT_FSIZE, (400000, 400000))
+        except (AttributeError, PermissionError):
+            self.skipTest("cannot limit a backend's file size")
+        self.assert_reads("a", conn=limited)
+        self.assertNotEqual(self.states(), {"a": "memory"})
+        self.assert_reads("a")
+        self.assertEqual(self.states(), {"a": "memory"})
+
+    def test_readers_agree_with_scans_while_variables_change(self):
+        for name in "abc":
+            self.broadcast(name)
+        read = """DO $$ BEGIN FOR i IN 1..40 LOOP
+            ASSERT (SELECT bool_and(v = bhj.value('{0}', k, 'v', 0::bigint)
+                                    AND v = k * (SELECT v FROM {0} WHERE k = 1))
+                    FROM f JOIN {0} USING (k));
+            COMMIT; END LOOP; END $$"""
+        readers = [self.connect() for _ in range(6)]
+        for reader, name in zip(readers, "abcabc"):
+            reader.send(read.format(name))
+        for factor in range(2, 8):
+            self.broadcast("abc"[factor % 3], factor)
+            self.conn.execute("SELECT bhj.unpersist($1)", "abc"[factor % 2])
+        self.assertEqual([reader.wait().status for reader in readers], ["DO"] * 6)
+        memory = self.conn.value("SELECT sum(memory_bytes) FROM bhj.variables")
+        self.assertLessEqual(int(memory), 1200 * 1024)
+
     def test_one_over_a_lowered_cap_is_joined_in_partitions(self):
         self.broadcast("a")
         self.conn.execute("SELECT bhj.unpersist('a')")
@@ -171,7 +204,7 @@ class Cache(Base):
     def test_a_lowered_cache_size_takes_effect(self):
         self.broadcast("a")
         self.broadcast("b")
-        self.addCleanup(self.resize, "1500kB")
+        self.addCleanup(self.resize, "1200kB")
         self.resize("0")
         self.assert_reads("a")
         self.assertEqual(self.states(), {"a": "blocks", "b": "blocks"})

@@ -58,11 +58,12 @@ typedef struct Circumstances
 	int32 subxcnt;
 	CommandId command;
 	Oid user;
+	uint32 epoch;
 } Circumstances;
 
 typedef struct Lookup
 {
-	uint64 epoch; /* bhj_transaction_epoch; 0 if the rest must be worked out again */
+	bool reusable; /* if not, the rest must be worked out again */
 
 	/*
 	 * A call that reads a column is part of one query, with one snapshot.  Any other may be a
@@ -77,6 +78,7 @@ typedef struct Lookup
 	BhjTable *table;
 	const BhjPackedColumn *column;
 	BhjType type;
+	bool copies_result;
 	ExprState *cast; /* from the column to the result */
 
 	bool key_is_row;
@@ -99,8 +101,8 @@ current_circumstances(void)
 {
 	Snapshot snapshot = GetActiveSnapshot();
 
-	return (Circumstances){snapshot->xmax, snapshot->xcnt, snapshot->subxcnt, snapshot->curcid,
-						   GetUserId()};
+	return (Circumstances){snapshot->xmax,	 snapshot->xcnt, snapshot->subxcnt,
+						   snapshot->curcid, GetUserId(),	 bhj_transaction_epoch};
 }
 
 /* Returns false if there is no implicit cast, and sets *cast to NULL if it has nothing to do. */
@@ -257,7 +259,9 @@ prepare_keys(Lookup *lookup, const BhjVariable *variable, Oid given)
 static void
 prepare_result(Lookup *lookup, Form_pg_attribute column, Oid result)
 {
+	/* Only a lookup that is never prepared again keeps its table for as long as its query. */
 	lookup->type = bhj_type(column->atttypid);
+	lookup->copies_result = !lookup->type.by_value && !(lookup->in_query && lookup->constant_names);
 	if (!prepare_cast(column->atttypid, result, &lookup->cast))
 		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
 				errmsg("column \"%s\" of broadcast variable \"%s\" is of type %s but \"otherwise\" "
@@ -379,7 +383,7 @@ prepare_lookup(FunctionCallInfo fcinfo)
 	BhjVariable *variable;
 	AttrNumber column;
 
-	lookup->epoch = 0;
+	lookup->reusable = false;
 	MemoryContextReset(lookup->memory);
 	lookup->name = PG_GETARG_TEXT_P_COPY(NAME_ARG);
 	lookup->column_name = PG_GETARG_TEXT_P_COPY(COLUMN_ARG);
@@ -396,8 +400,7 @@ prepare_lookup(FunctionCallInfo fcinfo)
 	prepare_keys(lookup, variable, get_fn_expr_argtype(flinfo, KEY_ARG));
 	prepare_result(lookup, TupleDescAttr(RelationGetDescr(relation), column - 1),
 				   get_fn_expr_rettype(flinfo));
-	if (open_table(lookup, variable, column) || lookup->in_query)
-		lookup->epoch = bhj_transaction_epoch;
+	lookup->reusable = open_table(lookup, variable, column) || lookup->in_query;
 	relation_close(relation, NoLock);
 
 	MemoryContextSwitchTo(caller);
@@ -414,7 +417,7 @@ same_text(const text *kept, const text *given)
 static bool
 is_current(const Lookup *lookup, FunctionCallInfo fcinfo)
 {
-	if (lookup == NULL || lookup->epoch != bhj_transaction_epoch)
+	if (lookup == NULL || !lookup->reusable)
 		return false;
 	if (!lookup->in_query)
 	{
@@ -501,25 +504,6 @@ report_duplicates(const Lookup *lookup, uint32 count)
 			errhint("Join to the variable instead, or make its keys unique."));
 }
 
-/* The result must outlive the table.  A short header is widened, as its reader would do anyway. */
-static inline Datum
-copy_result(const char *value, int length)
-{
-	Size size;
-	char *copy;
-
-	if (length != -1 || !VARATT_IS_SHORT(value))
-	{
-		size = bhj_value_size(value, length);
-		return PointerGetDatum(memcpy(palloc(size), value, size));
-	}
-	size = VARSIZE_SHORT(value) - VARHDRSZ_SHORT;
-	copy = palloc(size + VARHDRSZ);
-	SET_VARSIZE(copy, size + VARHDRSZ);
-	memcpy(VARDATA(copy), VARDATA_SHORT(value), size);
-	return PointerGetDatum(copy);
-}
-
 Datum
 bhj_value(PG_FUNCTION_ARGS)
 {
@@ -560,8 +544,8 @@ bhj_value(PG_FUNCTION_ARGS)
 	if (!fcinfo->isnull)
 	{
 		result = bhj_column_value(lookup->column, lookup->column->width, row);
-		if (!lookup->type.by_value)
-			result = copy_result(DatumGetPointer(result), lookup->type.length);
+		if (lookup->copies_result)
+			result = bhj_copy_value(result, lookup->type, CurrentMemoryContext);
 	}
 	return lookup->cast ? apply_cast(lookup, lookup->cast, result, &fcinfo->isnull) : result;
 }

@@ -33,7 +33,7 @@ typedef struct Copy
 	int users;
 } Copy;
 
-uint64 bhj_transaction_epoch = 1;
+uint32 bhj_transaction_epoch = 0;
 
 static dlist_head copies = DLIST_STATIC_INIT(copies);
 static object_access_hook_type previous_object_access_hook = NULL;

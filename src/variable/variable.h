@@ -31,6 +31,6 @@ extern Size bhj_variable_size_limit(void);
 extern void bhj_install_variable_hooks(void);
 
 /* Changes when a transaction ends or a subtransaction aborts. */
-extern uint64 bhj_transaction_epoch;
+extern uint32 bhj_transaction_epoch;
 
 #endif

@@ -1,15 +1,8 @@
-<<<<<<< Updated upstream
 """Joins on the shards and on the coordinator of a Citus cluster."""
 
 import bhjtest
 from bhjtest import MODES, explain, find_nodes
 from bhjtest.citus import CitusTestCase, on_shards
-=======
-"""bhj in a Citus cluster of a coordinator and two workers.  Skipped without Citus."""
-
-import bhjtest
-import cluster
->>>>>>> Stashed changes
 
 TABLES = """
     CREATE TABLE dim AS SELECT nullif(g, 50) AS k, g % 7 AS w FROM generate_series(1, 100) g;
@@ -32,7 +25,6 @@ STAR = "SELECT w, count(*), sum(id) FROM fact f JOIN dim d USING (k) GROUP BY w"
 EXCHANGE = "BroadcastExchange"
 
 
-<<<<<<< Updated upstream
 def values(plan, node, key):
     return {found[key] for found in find_nodes(plan, node)}
 
@@ -54,23 +46,6 @@ class Shards(CitusTestCase):
         )
         self.assert_joins(
             "Left", f"SELECT * FROM fact f LEFT JOIN {side} s USING ({key}) WHERE f.k < 3"
-=======
-class Citus(cluster.ClusterTestCase):
-    setup_sql = TABLES
-
-    def test_shard_queries_use_bhj(self):
-        query = "SELECT w, count(*), sum(id) FROM fact JOIN dim USING (k) GROUP BY w ORDER BY w"
-        with self.coordinator.connect() as conn:
-            conn.execute("BEGIN")
-            conn.execute("SET LOCAL bhj.enable = off")
-            stock = conn.rows(query)
-            conn.execute("SET LOCAL bhj.enable = on")
-            conn.execute("SET LOCAL bhj.force = on")
-            self.assertEqual(conn.rows(query), stock)
-            self.assertIn(bhjtest.JOIN, str(conn.rows(f"EXPLAIN ANALYZE {query}")))
-        self.assertEqual(
-            [f for node in (self.coordinator, *self.workers) for f in node.faults()], []
->>>>>>> Stashed changes
         )
         self.assert_joins("Anti", f"SELECT sum(id) FROM fact f WHERE NOT EXISTS ({match})")
         self.assert_joins(

@@ -1,7 +1,7 @@
 """A broadcast variable on every node of a Citus cluster.  Skipped without Citus."""
 
 import bhjtest
-import cluster
+from bhjtest.citus import CitusTestCase
 
 SETUP = """
     CREATE TABLE fact AS SELECT g AS id, g % 120 AS k FROM generate_series(1, 5000) g;
@@ -13,20 +13,14 @@ COUNTS = "SELECT k, count(*) AS n FROM fact WHERE k < 100 GROUP BY k"
 TOTAL = "SELECT sum(bhj.value('counts', k, 'n', 0::bigint)) FROM fact"
 
 
-class Variables(cluster.ClusterTestCase):
+class Variables(CitusTestCase):
     setup_sql = SETUP
-
-    def setUp(self):
-        self.nodes = (self.coordinator, *self.workers)
-        self.conn = self.coordinator.connect()
-        self.addCleanup(self.conn.close)
 
     def tearDown(self):
         self.assertEqual(self.everywhere("SELECT count(*) FROM bhj.variables"), ["0"] * 3)
-        self.assertEqual([fault for node in self.nodes for fault in node.faults()], [])
 
     def everywhere(self, query):
-        return [node.psql(query).strip() for node in self.nodes]
+        return [node.psql(query).strip() for node in (self.server, *self.cluster.workers)]
 
     def error_of(self, sql, *parameters):
         with self.assertRaises(bhjtest.SqlError) as caught:
@@ -43,7 +37,7 @@ class Variables(cluster.ClusterTestCase):
         self.assertEqual(self.conn.value(BROADCAST, "counts", COUNTS + " LIMIT 0", True), "0")
         self.assertEqual(self.conn.value(TOTAL), "0")
 
-        self.workers[0].psql("SELECT bhj.destroy('counts')")
+        self.cluster.workers[0].psql("SELECT bhj.destroy('counts')")
         self.assertEqual(self.error_of(TOTAL).sqlstate, "42P01")
         self.conn.execute("SELECT bhj.destroy_cluster('counts')")
         self.assertEqual(self.error_of("SELECT bhj.destroy_cluster('counts')").sqlstate, "42P01")
@@ -64,7 +58,7 @@ class Variables(cluster.ClusterTestCase):
         self.conn.execute("SELECT bhj.destroy_cluster($1)", '"V"')
 
     def test_a_second_call_repairs_a_failed_one(self):
-        down = self.workers[1]
+        down = self.cluster.workers[1]
         for call in (
             "SELECT bhj.broadcast_cluster('v', 'SELECT 1 AS k', '{k}')",
             "SELECT bhj.destroy_cluster('v')",
@@ -72,14 +66,14 @@ class Variables(cluster.ClusterTestCase):
             down.stop()
             message = self.error_of(call).message
             down.start()
-            self.assertIn(str(down.directory), message)
-            self.assertNotIn(str(self.workers[0].directory), message)
+            self.assertIn(f":{down.settings['port']}", message)
+            self.assertNotIn(f":{self.cluster.workers[0].settings['port']}", message)
             self.conn.execute(call)
             self.assertEqual(len(set(self.everywhere("SELECT rows FROM bhj.variables"))), 1)
 
     def test_the_remains_of_a_failed_call_can_be_destroyed(self):
-        self.workers[1].psql("CREATE TABLE taken ()")
+        self.cluster.workers[1].psql("CREATE TABLE taken ()")
         error = self.error_of(BROADCAST, "taken", "SELECT 1 AS k", False)
         self.assertIn("is not a broadcast variable", error.detail)
-        self.workers[1].psql("DROP TABLE taken")
+        self.cluster.workers[1].psql("DROP TABLE taken")
         self.conn.execute("SELECT bhj.destroy_cluster('Taken')")

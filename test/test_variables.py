@@ -1,6 +1,6 @@
 """The server-wide cache of broadcast variables: sharing, eviction, restarts and standbys."""
 
-import resource
+import shutil
 import time
 from pathlib import Path
 
@@ -165,11 +165,10 @@ class Cache(Base):
         self.broadcast("a")
         self.conn.execute("SELECT bhj.unpersist('a')")
         limited = self.connect()
-        try:
-            # This fails a segment's creation as a full /dev/shm does.
-            resource.prlimit(limited.pid, resource.RLIMIT_FSIZE, (400000, 400000))
-        except (AttributeError, PermissionError):
-            self.skipTest("cannot limit a backend's file size")
+        if not shutil.which("prlimit"):
+            self.skipTest("prlimit is not installed")
+        # The backend lowers its own limit, which fails a segment as a full /dev/shm does.
+        limited.execute(f"COPY (SELECT WHERE false) TO PROGRAM 'prlimit -p {limited.pid} -f400000'")
         self.assert_reads("a", conn=limited)
         self.assertNotEqual(self.states(), {"a": "memory"})
         self.assert_reads("a")
@@ -198,7 +197,7 @@ class Cache(Base):
         self.conn.execute("SELECT bhj.unpersist('a')")
         self.conn.set({"bhj.max_broadcast_size": "128kB", **bhjtest.MODES["parallel"]})
         self.assert_joins("a", "partitioned")
-        with self.assert_error("53400", "bhj.max_broadcast_size"):
+        with self.assert_error("54000", "bhj.max_broadcast_size"):
             self.assert_reads("a")
 
     def test_a_lowered_cache_size_takes_effect(self):

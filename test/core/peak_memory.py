@@ -14,11 +14,11 @@ import re
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Iterator, NamedTuple
+from typing import Iterable, Iterator, NamedTuple
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "lib"))
 
-from bhjtest import MODES, Node, Server, find_nodes, run_main
+from bhjtest import MODES, HarnessError, Node, Server, find_nodes, run_main
 from forced import FREE_START
 
 BLOCK_KB = 512
@@ -38,12 +38,17 @@ SETUP = """
     CREATE TABLE probe AS SELECT g::int8 * 1000003 AS k, md5(g::text) AS note
         FROM generate_series(1, 200000) g;
     VACUUM ANALYZE;
+
+    -- Seems so dear that the planner shares both sides among workers.
+    CREATE FUNCTION at_least(int8, int8) RETURNS boolean LANGUAGE internal AS 'int8ge'
+        IMMUTABLE STRICT PARALLEL SAFE COST 100000;
 """
 QUERY = """
     EXPLAIN (ANALYZE, TIMING OFF, FORMAT JSON)
-    SELECT count(a), count(b), count(note) FROM probe LEFT JOIN (
-        SELECT {columns}
-        FROM (SELECT s + generate_series(0, {rows}, 1000) AS n FROM seed) numbers OFFSET 0
+    SELECT count(a), count(b), count(note) FILTER (WHERE at_least(k, 0))
+    FROM probe LEFT JOIN (
+        SELECT {columns}, generate_series(1, 1) -- Else the join would compute them.
+        FROM (SELECT s + generate_series(0, {rows}, 1000) AS n FROM seed WHERE at_least(s, 0)) s
     ) build USING (k)
 """
 
@@ -86,7 +91,9 @@ def peak_of(server: Server, query: str, settings: dict[str, object]) -> tuple[in
     return peak, find_nodes(plan, "BroadcastExchange")[0]
 
 
-def measure(server: Server, limit_kb: int, times: float) -> Iterator[Measurement]:
+def measure(
+    server: Server, limit_kb: int, times: float, shapes: Iterable[str]
+) -> Iterator[Measurement]:
     for mode, processes in (("serial", 1), ("parallel", WORKERS + 1)):
         settings: dict[str, object] = {
             **MODES[mode],
@@ -97,11 +104,14 @@ def measure(server: Server, limit_kb: int, times: float) -> Iterator[Measurement
             "bhj.block_size": BLOCK_KB,
         }
         allowed = 2 * limit_kb + processes * BLOCKS_PER_PROCESS * BLOCK_KB
-        for shape, (columns, row_bytes) in SHAPES.items():
+        for shape in shapes:
+            columns, row_bytes = SHAPES[shape]
             tiny = QUERY.format(columns=columns, rows=0)
             idle, _ = peak_of(server, tiny, settings)
             query = QUERY.format(columns=columns, rows=int(limit_kb * 1024 * times / row_bytes))
             peak, node = peak_of(server, query, settings)
+            if node["Parallel Aware"] != (processes > 1) or find_nodes(node, "Gather"):
+                raise HarnessError(f"the planner did not choose a {mode} join")
             yield Measurement(
                 shape, mode, node["Strategy"], node["Broadcast Size"], peak - idle, allowed
             )
@@ -117,6 +127,7 @@ def main() -> int:
         default=[0.5, 0.9, 100],
         help="sizes of the build side, in limits (default: %(default)s)",
     )
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     options = parser.parse_args()
     line = "{:10}{:10}{:13}{:>10}{:>10}{:>12}"
     exceeded = False
@@ -124,7 +135,7 @@ def main() -> int:
         server.psql(SETUP)
         print(line.format("shape", "mode", "strategy", "build kB", "peak kB", "allowed kB"))
         for times in options.times:
-            for result in measure(server, options.limit, times):
+            for result in measure(server, options.limit, times, options.shapes):
                 over = result.peak_kb > result.allowed_kb
                 exceeded |= over
                 print(line.format(*result) + ("  exceeded" if over else ""), flush=True)

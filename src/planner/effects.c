@@ -4,9 +4,14 @@
  */
 #include "postgres.h"
 
+#include "access/transam.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
 #include "planner/join.h"
@@ -57,36 +62,113 @@ bhj_has_exec_param(Node *expr)
 	return has_exec_param(expr, NULL);
 }
 
+/* The built-in comparisons and LIKE, known by their selectivity functions. */
 static bool
-is_leaky(Oid function, void *context)
+is_plain_comparison(const OpExpr *op)
 {
-	return !get_func_leakproof(function);
+	const Const *pattern = llast(op->args);
+	Oid left;
+	Oid right;
+
+	/* Rows and arrays may hold what cannot be compared, and strings need a collation. */
+	op_input_types(op->opno, &left, &right);
+	if (op->opno >= FirstUnpinnedObjectId || get_typtype(right) == TYPTYPE_PSEUDO ||
+		(type_is_collatable(right) && !OidIsValid(op->inputcollid)))
+		return false;
+
+	switch (get_oprrest(op->opno))
+	{
+		case F_EQSEL:
+		case F_NEQSEL:
+		case F_SCALARLTSEL:
+		case F_SCALARLESEL:
+		case F_SCALARGTSEL:
+		case F_SCALARGESEL:
+			return true;
+		case F_LIKESEL:
+		case F_NLIKESEL:
+		case F_ICLIKESEL:
+		case F_ICNLIKESEL:
+			return IsA(pattern, Const) && right == TEXTOID && !pattern->constisnull &&
+				   strchr(TextDatumGetCString(pattern->constvalue), '\\') == NULL &&
+				   get_collation_isdeterministic(op->inputcollid);
+		default:
+			return false;
+	}
 }
 
-/* A leakproof function raises no error that depends on its arguments. */
+/* Integer division and remainder fail only for a divisor of 0 or -1. */
+static bool
+is_safe_division(const OpExpr *op)
+{
+	Const *divisor = llast(op->args);
+	Oid function = get_opcode(op->opno);
+
+	if (!IsA(divisor, Const) || divisor->constisnull)
+		return false;
+	if (function == F_INT8MOD || function == F_INT8DIV)
+		return DatumGetInt64(divisor->constvalue) > 0;
+	return (function == F_INT4MOD || function == F_INT4DIV || function == F_INT84DIV) &&
+		   DatumGetInt32(divisor->constvalue) > 0;
+}
+
+static bool
+is_not_leakproof(Oid function_id, void *context)
+{
+	return !get_func_leakproof(function_id) || func_volatile(function_id) == PROVOLATILE_VOLATILE;
+}
+
 static bool
 can_fail(Node *node, void *context)
 {
 	if (node == NULL)
 		return false;
+
 	switch (nodeTag(node))
 	{
-		case T_Param:
-			return ((Param *) node)->paramkind != PARAM_EXTERN;
-		case T_OpExpr:
-		case T_FuncExpr:
-		case T_ScalarArrayOpExpr:
-			if (check_functions_in_node(node, is_leaky, NULL))
+		case T_Query:
+			return ((Query *) node)->hasAggs || ((Query *) node)->hasWindowFuncs ||
+				   query_tree_walker((Query *) node, can_fail, context, 0);
+		case T_SubPlan:
+			if (((SubPlan *) node)->args != NIL)
 				return true;
 			break;
+		case T_OpExpr:
+			if (!is_plain_comparison((OpExpr *) node) && !is_safe_division((OpExpr *) node) &&
+				check_functions_in_node(node, is_not_leakproof, NULL))
+				return true;
+			break;
+		case T_FuncExpr:
+			if (((FuncExpr *) node)->funcformat == COERCE_IMPLICIT_CAST &&
+				((FuncExpr *) node)->funcresulttype == NUMERICOID)
+				break;
+			/* FALLTHROUGH */
+		case T_ScalarArrayOpExpr:
+		case T_DistinctExpr:
+		case T_NullIfExpr:
+			if (check_functions_in_node(node, is_not_leakproof, NULL))
+				return true;
+			break;
+		case T_ArrayExpr:
+		case T_BooleanTest:
+		case T_BoolExpr:
+		case T_CaseExpr:
+		case T_CaseTestExpr:
+		case T_CoalesceExpr:
+		case T_CollateExpr:
+		case T_Const:
+		case T_FromExpr:
+		case T_JoinExpr:
 		case T_List:
+		case T_NullTest:
+		case T_Param:
+		case T_PlaceHolderVar:
+		case T_RangeTblRef:
+		case T_RelabelType:
+		case T_SetOperationStmt:
+		case T_SQLValueFunction:
 		case T_TargetEntry:
 		case T_Var:
-		case T_Const:
-		case T_RelabelType:
-		case T_BoolExpr:
-		case T_NullTest:
-		case T_BooleanTest:
 			break;
 		default:
 			return true;
@@ -94,10 +176,18 @@ can_fail(Node *node, void *context)
 	return expression_tree_walker(node, can_fail, context);
 }
 
+/* Could it matter on which rows this is evaluated?  Errs towards true. */
+bool
+bhj_row_can_fail(Node *expr)
+{
+	return can_fail(expr, NULL);
+}
+
+/* Could it matter whether this is evaluated at all?  A parameter may run an InitPlan. */
 bool
 bhj_expr_can_fail(Node *expr)
 {
-	return can_fail(expr, NULL);
+	return can_fail(expr, NULL) || bhj_has_exec_param(expr) || contain_subplans(expr);
 }
 
 /* Does this only scan tables, or collect such scans, in a way that no row can make fail? */
@@ -108,7 +198,7 @@ bhj_plan_cannot_fail(const Plan *plan)
 	ListCell *cell;
 
 	if (exprs != NIL)
-		return !can_fail((Node *) exprs, NULL);
+		return !bhj_expr_can_fail((Node *) exprs);
 
 	if (bhj_is_node(plan, &bhj_exchange_methods) || bhj_is_node(plan, &bhj_scan_methods))
 		exprs = list_make2(plan->targetlist, ((const CustomScan *) plan)->custom_exprs);
@@ -120,5 +210,5 @@ bhj_plan_cannot_fail(const Plan *plan)
 		if (!bhj_plan_cannot_fail(lfirst(cell)))
 			return false;
 	}
-	return !can_fail((Node *) exprs, NULL);
+	return !bhj_expr_can_fail((Node *) exprs);
 }

@@ -79,6 +79,7 @@ extern void bhj_pass_sort_bound(const Limit *limit);
 /* effects.c */
 extern bool bhj_is_volatile(PlannerInfo *root, Node *expr);
 extern bool bhj_has_exec_param(Node *expr);
+extern bool bhj_row_can_fail(Node *expr);
 extern bool bhj_expr_can_fail(Node *expr);
 extern bool bhj_plan_cannot_fail(const Plan *plan);
 

@@ -21,9 +21,9 @@
 #include "optimizer/optimizer.h"
 #include "parser/parse_relation.h"
 #include "rewrite/rewriteManip.h"
-#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
+#include "planner/join.h"
 #include "planner/not_in.h"
 
 typedef struct Search
@@ -31,112 +31,6 @@ typedef struct Search
 	bool rewrite; /* or else only count */
 	int found;
 } Search;
-
-/* The built-in comparisons and LIKE, known by their selectivity functions. */
-static bool
-is_plain_comparison(const OpExpr *op)
-{
-	if (op->opno >= FirstUnpinnedObjectId)
-		return false;
-
-	switch (get_oprrest(op->opno))
-	{
-		case F_EQSEL:
-		case F_NEQSEL:
-		case F_SCALARLTSEL:
-		case F_SCALARLESEL:
-		case F_SCALARGTSEL:
-		case F_SCALARGESEL:
-			return true;
-		case F_LIKESEL:
-		case F_NLIKESEL:
-		case F_ICLIKESEL:
-		case F_ICNLIKESEL:
-			return IsA(lsecond(op->args), Const);
-		default:
-			return false;
-	}
-}
-
-/* Integer division and remainder fail only for a divisor of 0 or -1. */
-static bool
-is_safe_division(const OpExpr *op)
-{
-	Const *divisor = llast(op->args);
-	Oid function = get_opcode(op->opno);
-
-	if (!IsA(divisor, Const) || divisor->constisnull)
-		return false;
-	if (function == F_INT8MOD || function == F_INT8DIV)
-		return DatumGetInt64(divisor->constvalue) > 0;
-	return (function == F_INT4MOD || function == F_INT4DIV || function == F_INT84DIV) &&
-		   DatumGetInt32(divisor->constvalue) > 0;
-}
-
-static bool
-is_not_leakproof(Oid function_id, void *context)
-{
-	return !get_func_leakproof(function_id) || func_volatile(function_id) == PROVOLATILE_VOLATILE;
-}
-
-/* Could it matter on which rows this is evaluated?  Errs towards true. */
-static bool
-can_fail(Node *node, void *context)
-{
-	if (node == NULL)
-		return false;
-
-	switch (nodeTag(node))
-	{
-		case T_Query:
-			return ((Query *) node)->hasAggs || ((Query *) node)->hasWindowFuncs ||
-				   query_tree_walker((Query *) node, can_fail, context, 0);
-		case T_SubPlan:
-			if (((SubPlan *) node)->args != NIL)
-				return true;
-			break;
-		case T_OpExpr:
-			if (!is_plain_comparison((OpExpr *) node) && !is_safe_division((OpExpr *) node) &&
-				check_functions_in_node(node, is_not_leakproof, NULL))
-				return true;
-			break;
-		case T_FuncExpr:
-			if (((FuncExpr *) node)->funcformat == COERCE_IMPLICIT_CAST &&
-				((FuncExpr *) node)->funcresulttype == NUMERICOID)
-				break;
-			/* FALLTHROUGH */
-		case T_ScalarArrayOpExpr:
-		case T_DistinctExpr:
-		case T_NullIfExpr:
-			if (check_functions_in_node(node, is_not_leakproof, NULL))
-				return true;
-			break;
-		case T_ArrayExpr:
-		case T_BooleanTest:
-		case T_BoolExpr:
-		case T_CaseExpr:
-		case T_CaseTestExpr:
-		case T_CoalesceExpr:
-		case T_CollateExpr:
-		case T_Const:
-		case T_FromExpr:
-		case T_JoinExpr:
-		case T_List:
-		case T_NullTest:
-		case T_Param:
-		case T_PlaceHolderVar:
-		case T_RangeTblRef:
-		case T_RelabelType:
-		case T_SetOperationStmt:
-		case T_SQLValueFunction:
-		case T_TargetEntry:
-		case T_Var:
-			break;
-		default:
-			return true;
-	}
-	return expression_tree_walker(node, can_fail, context);
-}
 
 /* Returns the sublink, and its equality operator, if a condition is a NOT IN that can be a join. */
 static SubLink *
@@ -164,7 +58,7 @@ match_not_in(Node *condition, Oid *equality)
 		return NULL;
 
 	/* Core never hashes "<> ALL", and so reads the subquery only as far as it has to. */
-	if (!negated && can_fail(sublink->subselect, NULL))
+	if (!negated && bhj_row_can_fail(sublink->subselect))
 		return NULL;
 	return sublink;
 }
@@ -348,13 +242,13 @@ guards_expression(PlannerInfo *root, RelOptInfo *rel, RestrictInfo *not_in)
 		if (other == not_in)
 			after = true;
 		else if (other->security_level >= not_in->security_level &&
-				 (extra > 0 || (extra == 0 && after)) && can_fail((Node *) other->clause, NULL))
+				 (extra > 0 || (extra == 0 && after)) && bhj_row_can_fail((Node *) other->clause))
 			return true;
 	}
 
 	foreach(cell, rel->joininfo)
 		if (lfirst(cell) != not_in &&
-			can_fail((Node *) lfirst_node(RestrictInfo, cell)->clause, NULL))
+			bhj_row_can_fail((Node *) lfirst_node(RestrictInfo, cell)->clause))
 			return true;
 
 	for (int i = -1; (i = bms_next_member(rel->eclass_indexes, i)) >= 0;)
@@ -367,7 +261,7 @@ guards_expression(PlannerInfo *root, RelOptInfo *rel, RestrictInfo *not_in)
 			RestrictInfo *source = lfirst(cell);
 
 			if (bms_membership(source->clause_relids) == BMS_MULTIPLE &&
-				can_fail((Node *) source->clause, NULL))
+				bhj_row_can_fail((Node *) source->clause))
 				return true;
 		}
 	}
@@ -377,7 +271,7 @@ guards_expression(PlannerInfo *root, RelOptInfo *rel, RestrictInfo *not_in)
 		PlaceHolderInfo *placeholder = lfirst(cell);
 
 		if (bms_overlap(placeholder->ph_eval_at, rel->relids) &&
-			can_fail((Node *) placeholder->ph_var, NULL))
+			bhj_row_can_fail((Node *) placeholder->ph_var))
 			return true;
 	}
 

@@ -120,6 +120,15 @@ SELECT count(*) FROM sales s WHERE s.part_key NOT IN (SELECT part_key FROM part 
 -- driver/partition_pruning
 SELECT d.week, sum(e.amount) FROM event e JOIN calendar d USING (day) WHERE d.month_name = 'Mar1998' GROUP BY 1;
 
+-- reuse/dimension_twice
+SELECT a.maker, b.maker, count(*) FROM sales s JOIN part a ON a.part_key = s.part_key JOIN part b ON b.part_key = s.customer_key
+GROUP BY 1, 2;
+
+-- reuse/union_all
+SELECT p.maker, sum(s.revenue) FROM sales s JOIN part p USING (part_key) WHERE s.discount < 2 GROUP BY 1
+UNION ALL
+SELECT p.maker, sum(s.cost) FROM sales s JOIN part p USING (part_key) WHERE s.discount > 8 GROUP BY 1;
+
 -- guard/oversize_build
 SELECT o.status, count(*), max(o.clerk) FROM sales s JOIN orders o USING (order_key) GROUP BY 1;
 

@@ -9,6 +9,7 @@
 
 #include "access/relation.h"
 #include "catalog/objectaddress.h"
+#include "catalog/pg_inherits.h"
 #include "executor/executor.h"
 #include "funcapi.h"
 #include "miscadmin.h"
@@ -337,7 +338,7 @@ open_table(Lookup *lookup, const BhjVariable *variable, AttrNumber attribute)
 	int column;
 
 	lookup->table = NULL;
-	if (!has_policies && !relation->rd_rel->relhassubclass)
+	if (!has_policies && find_inheritance_children(RelationGetRelid(relation), NoLock) == NIL)
 		lookup->table = bhj_variable_open(variable, GetActiveSnapshot(), lookup->memory);
 
 	if (lookup->table != NULL)

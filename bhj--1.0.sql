@@ -160,7 +160,7 @@ BEGIN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('could not %s on %s', action, array_to_string(failed, ', ')),
             DETAIL = array_to_string(reasons, E'\n'),
-            HINT = 'Other nodes may have been changed. Remove the cause and repeat the call.';
+            HINT = 'Other nodes might have been changed.  Remove the cause and repeat the call.';
     END IF;
     RETURN results;
 END

@@ -259,7 +259,7 @@ class Queries(Expressions):
         source = self._from(depth, top, outer)
         scope, rng = source.columns, self.rng
         self.risky = top and self.risk != "nowhere"
-        if self.chance(0.6 if top else 0.25):
+        if grouped := self.chance(0.55 if top else 0.25):
             outputs, tail, rows = self._grouping(source)
         else:
             count = rng.randint(5, 9) if self.large or not top else rng.randint(1, 5)
@@ -278,7 +278,10 @@ class Queries(Expressions):
                 outputs.append(Expr(f"length({alias}::text)", INT4))
         self.risky = False
 
-        distinct, ordered = self.chance(0.05), self.chance(0.2 if top else 0.06)
+        distinct, ordered = self.chance(0.05), self.chance(0.25 if top else 0.06)
+        if ordered and not grouped and self.chance(0.6):
+            # A join filters for a LIMIT by a plain first key, whose ties it must let through.
+            outputs.insert(0, max(rng.sample(scope, min(2, len(scope))), key=lambda c: c.copies))
         if distinct or ordered:
             outputs = [output.canonical() for output in outputs]
         knobs = [new_knob() for _ in outputs]

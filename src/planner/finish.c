@@ -12,7 +12,7 @@
 
 typedef struct Findings
 {
-	int null_aware_joins;
+	BhjJoinCounts joins;
 	List *exchanges;
 	Cost batch_cost; /* of the work that bhj's nodes do themselves */
 } Findings;
@@ -129,7 +129,8 @@ finish_node(Plan *plan, BhjReading reading, bool in_workers, Findings *findings)
 		BhjJoinOptions *options = bhj_options(plan);
 
 		options->reading = reading;
-		findings->null_aware_joins += options->null_aware;
+		findings->joins.all++;
+		findings->joins.null_aware += options->null_aware;
 	}
 	if (is_exchange)
 	{
@@ -168,7 +169,7 @@ reconsider_jit(PlannedStmt *stmt, Cost cost)
 		stmt->jitFlags = PGJIT_NONE;
 }
 
-int
+BhjJoinCounts
 bhj_finish_plan(PlannedStmt *stmt)
 {
 	Findings findings = {0};
@@ -182,5 +183,5 @@ bhj_finish_plan(PlannedStmt *stmt)
 	finish_node(stmt->planTree, BHJ_READ_AS_STATEMENT, false, &findings);
 	bhj_assign_reuse_ids(stmt, findings.exchanges);
 	reconsider_jit(stmt, Max(stmt->planTree->total_cost - findings.batch_cost, 0));
-	return findings.null_aware_joins;
+	return findings.joins;
 }

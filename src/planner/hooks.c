@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "optimizer/optimizer.h"
 #include "optimizer/paths.h"
 #include "optimizer/planner.h"
 #include "tcop/tcopprot.h"
@@ -24,6 +25,9 @@
 /* Below this cost a statement runs in about the time that planning it again would take. */
 #define MIN_COST_TO_REPLAN 100.0
 
+/* What parallel workers must save in a shard's query, in parallel_setup_cost. */
+#define MIN_SHARD_SAVING 20.0
+
 /* The arguments of planner_hook, but for the Query. */
 typedef struct PlannerCall
 {
@@ -40,7 +44,7 @@ typedef struct Planning
 	bool not_in_guards; /* ... but some NOT IN has to stay where it is */
 	BhjSurvey *survey;	/* for bhj.advise(), or NULL */
 	PlannedStmt *plan;
-	int null_aware_joins;
+	BhjJoinCounts joins;
 } Planning;
 
 /* The statement that bhj.advise() is having planned, known by the address of its text. */
@@ -101,7 +105,7 @@ plan_with_bhj(Planning *planning, Query *parse, const PlannerCall *call, List *c
 	planning->survey = is_surveyed(call) ? bhj_survey_create() : NULL;
 	planning->plan = call_planner(planning, parse, call);
 	if (planning->steering.offered)
-		planning->null_aware_joins = bhj_finish_plan(planning->plan);
+		planning->joins = bhj_finish_plan(planning->plan);
 }
 
 /*
@@ -122,7 +126,7 @@ replan_not_in(Planning *plain, Planning *rewritten, Query *copy, const PlannerCa
 
 	joins = bhj_rewrite_not_in(copy);
 	plan_with_bhj(rewritten, copy, call, comments);
-	if (rewritten->null_aware_joins < plain->null_aware_joins + joins)
+	if (rewritten->joins.null_aware < plain->joins.null_aware + joins)
 	{
 		if (plain->steering.hints != NULL && rewritten->steering.hints != NULL)
 			bhj_adopt_refusals(plain->steering.hints, rewritten->steering.hints);
@@ -134,6 +138,46 @@ replan_not_in(Planning *plain, Planning *rewritten, Query *copy, const PlannerCa
 	if (gained_hints != 0)
 		return gained_hints > 0 ? rewritten : plain;
 	return bhj_force || rewritten->plan->planTree->total_cost < plain_cost ? rewritten : plain;
+}
+
+static Planning *
+plan_statement(Query *parse, const PlannerCall *call, List *comments)
+{
+	Planning *plain = palloc0(sizeof(Planning));
+	Query *copy;
+
+	/* The planner scribbles on its input. */
+	plain->has_not_in = bhj_enable && bhj_has_not_in(parse);
+	copy = plain->has_not_in ? copyObject(parse) : NULL;
+
+	plan_with_bhj(plain, parse, call, comments);
+	if (copy == NULL)
+		return plain;
+	return replan_not_in(plain, palloc0(sizeof(Planning)), copy, call, comments);
+}
+
+/*
+ * Citus runs several shards' queries at once, which keeps a node's cores busy, and bhj is often
+ * through a shard in the time that it takes to start workers.  So a bhj plan keeps its workers
+ * only if they save much.  This is not in the paths' costs, where it would favour stock's joins.
+ */
+static Planning *
+plan_shard_query(Query *parse, const PlannerCall *call, List *comments)
+{
+	Planning *parallel = plan_statement(copyObject(parse), call, comments);
+	PlannerCall serial_call = *call;
+	Planning *serial;
+	Cost saving;
+
+	if (parallel->joins.all == 0 || !parallel->plan->parallelModeNeeded)
+		return parallel;
+
+	serial_call.cursor_options &= ~CURSOR_OPT_PARALLEL_OK;
+	serial = plan_statement(parse, &serial_call, comments);
+	saving = serial->plan->planTree->total_cost - parallel->plan->planTree->total_cost;
+	if (serial->joins.all > 0 && saving < MIN_SHARD_SAVING * parallel_setup_cost)
+		return serial;
+	return parallel;
 }
 
 /* A quick test that lets the simplest statements pass; it errs towards true. */
@@ -150,11 +194,8 @@ static PlannedStmt *
 bhj_planner(Query *parse, const char *query_string, int cursor_options, ParamListInfo params)
 {
 	PlannerCall call = {query_string, cursor_options, params};
-	Planning plain = {0};
-	Planning rewritten = {0};
-	Planning *chosen = &plain;
+	Planning *chosen;
 	List *comments;
-	Query *copy;
 
 	if (!bhj_enable && !is_surveyed(&call))
 		return call_planner(NULL, parse, &call);
@@ -164,13 +205,10 @@ bhj_planner(Query *parse, const char *query_string, int cursor_options, ParamLis
 		bhj_is_left_to_citus(parse))
 		return call_planner(NULL, parse, &call);
 
-	/* The planner scribbles on its input. */
-	plain.has_not_in = bhj_enable && bhj_has_not_in(parse);
-	copy = plain.has_not_in ? copyObject(parse) : NULL;
-
-	plan_with_bhj(&plain, parse, &call, comments);
-	if (copy != NULL)
-		chosen = replan_not_in(&plain, &rewritten, copy, &call, comments);
+	if (parallel_setup_cost > 0 && bhj_is_citus_connection())
+		chosen = plan_shard_query(parse, &call, comments);
+	else
+		chosen = plan_statement(parse, &call, comments);
 
 	if (chosen->steering.hints != NULL)
 		bhj_report_hints(chosen->steering.hints, query_string, &current_utility);

@@ -43,10 +43,14 @@ extern bool bhj_is_join_path(const Path *path);
 extern void bhj_add_aggregate_paths(PlannerInfo *root, RelOptInfo *input_rel,
 									RelOptInfo *grouped_rel, GroupPathExtraData *extra);
 
-/*
- * The last step for a statement in which a bhj path was offered.  Returns the number of null-aware
- * anti joins in the plan.
- */
-extern int bhj_finish_plan(PlannedStmt *stmt);
+/* The broadcast hash joins in a plan. */
+typedef struct BhjJoinCounts
+{
+	int all;
+	int null_aware;
+} BhjJoinCounts;
+
+/* The last step for a statement in which a bhj path was offered. */
+extern BhjJoinCounts bhj_finish_plan(PlannedStmt *stmt);
 
 #endif

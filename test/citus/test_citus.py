@@ -85,6 +85,15 @@ class Shards(CitusTestCase):
         self.assertEqual(values(plan, bhjtest.JOIN, "Parallel Aware"), {True})
         self.assertGreater(max(values(plan, "Gather", "Workers Launched")), 0)
 
+    def test_workers_are_started_only_for_a_large_saving(self):
+        # Core would take workers at either price.
+        settings = {"min_parallel_table_scan_size": 0, "cpu_operator_cost": 0.1}
+        for price, wanted in ((1, True), (50, False)):
+            plan = self.assert_same_on_shards(STAR, {**settings, "parallel_setup_cost": price})
+            self.assertEqual(values(plan, bhjtest.JOIN, "Parallel Aware"), {wanted})
+        with on_shards(self.conn, {**settings, "parallel_setup_cost": 50, "bhj.enable": "off"}):
+            self.assertIn("Workers Planned", str(explain(self.conn, STAR)))
+
     def test_fallback(self):
         query = "SELECT count(*), max(label) FROM fact LEFT JOIN wide USING (id)"
         for mode, settings in FORCED.items():

@@ -27,6 +27,7 @@ class Answer:
     rows: list[Row] = field(default_factory=list)
     error: SqlError | None = None
     plan: Node | None = None
+    explain_failure: str = ""  # The rows came, but no plan.
 
     @property
     def sqlstate(self) -> str:
@@ -104,7 +105,7 @@ class Oracle:
             self._conn = conn
         return self._conn
 
-    def _run(self, case: Case, bhj: bool, settings: str) -> Answer:
+    def _run(self, case: Case, bhj: bool, settings: str, explain: bool = False) -> Answer:
         conn, answer = self.connection(), Answer()
         timeout = set_local({"statement_timeout": BHJ_TIMEOUT if bhj else STOCK_TIMEOUT})[0]
         query = render(case.query, bhj)
@@ -113,9 +114,8 @@ class Oracle:
             answer.rows = conn.rows(query)
             for fetch in case.fetches:
                 answer.rows += conn.rows(fetch)
-            if bhj:
-                plans = [conn.rows(f"EXPLAIN ({options}) {query}") for options in EXPLAINS]
-                answer.plan = json.loads(plans[0][0][0] or "")[0]["Plan"]
+            if explain:
+                _explain(conn, query, answer)
         except ConnectionLost:
             raise
         except SqlError as error:
@@ -132,9 +132,6 @@ class Oracle:
             self.close()
             kind = "hang" if isinstance(error, TimeoutError) else "crash"
             return Verdict(f"FAILED: {kind}", str(error))
-        except json.JSONDecodeError as error:
-            self.close()
-            return Verdict("FAILED: EXPLAIN's JSON", str(error))
 
     def _compare(self, case: Case, thorough: bool) -> Verdict:
         stock = self._run(case, False, "".join(set_local(REFERENCE)))
@@ -142,7 +139,7 @@ class Oracle:
             return Verdict("too slow for stock")
         if stock.sqlstate[:2] in ("42", "0A"):
             return Verdict("refused by stock", str(stock.error))
-        ours = self._run(case, True, case.settings)
+        ours = self._run(case, True, case.settings, explain=True)
         verdict = _difference(case, stock, ours)
         if verdict.failed and thorough:
             for settings in _other_stock_plans(case):
@@ -151,7 +148,22 @@ class Oracle:
                     return Verdict("too slow for stock")
                 if other.sqlstate != CANCELED and _agree(case, other, ours):
                     return Verdict("stock plans disagree", verdict.detail, ours.plan)
+        if ours.explain_failure and not verdict.failed:
+            # Citus cannot explain all that it runs.
+            if self._run(case, False, case.settings, explain=True).plan:
+                return Verdict("FAILED: EXPLAIN", ours.explain_failure)
+            return Verdict("no plan from stock either", ours.explain_failure)
         return verdict
+
+
+def _explain(conn: Connection, query: str, answer: Answer) -> None:
+    try:
+        plans = [conn.rows(f"EXPLAIN ({options}) {query}") for options in EXPLAINS]
+        answer.plan = json.loads(plans[0][0][0] or "")[0]["Plan"]
+    except ConnectionLost:
+        raise
+    except (SqlError, json.JSONDecodeError) as error:
+        answer.explain_failure = str(error)
 
 
 def _agree(case: Case, stock: Answer, ours: Answer) -> bool:

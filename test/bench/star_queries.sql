@@ -137,7 +137,7 @@ SELECT o.status, count(*), max(o.clerk) FROM sales s JOIN orders o USING (order_
 WHERE o.picked AND o.packed AND o.shipped AND o.billed AND o.paid AND o.closed GROUP BY 1;
 
 -- guard/early_limit
-SELECT count(*) FROM (SELECT FROM sales s JOIN part p USING (part_key) LIMIT 10) t;
+SELECT count(*) FROM (SELECT 1 FROM sales s JOIN part p USING (part_key) LIMIT 10) t;
 
 -- guard/point_lookup
 SELECT c.name, u.name FROM customer c JOIN supplier u USING (city) WHERE c.customer_key = 77;

@@ -8,9 +8,9 @@ import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Mapping
+from typing import Callable, ContextManager, Mapping
 
-from bhjtest import Connection, HarnessError, explain, find_nodes
+from bhjtest import JOIN, Connection, HarnessError
 from bhjtest.plans import difference
 
 HERE = Path(__file__).resolve().parent
@@ -23,6 +23,9 @@ FAST_LOAD = {"wal_level": "minimal", "max_wal_senders": "0"}
 # A few runs of a query this short do not outweigh the noise.
 SHORT_MS = 20
 SHORT_RUNS_FACTOR = 50
+
+# Applies settings for the length of a with block.
+Switch = Callable[[Connection, Mapping[str, object]], ContextManager[None]]
 
 
 @dataclass
@@ -82,32 +85,39 @@ def load(schema: Path, rows: int, env: Mapping[str, str]) -> None:
         raise HarnessError(f"could not load {schema}")
 
 
-def _alternate(conn: Connection, query: Query, runs: int, prepared: bool) -> Timing:
+def _alternate(conn: Connection, query: Query, runs: int, prepared: bool, switch: Switch) -> Timing:
     sql = "EXECUTE timed" if prepared else query.sql
     times: dict[str, list[float]] = {"off": [], "on": []}
-    rows = {}
-    for _ in range(runs + 1):
+    rows, used = {}, {}
+    for run in range(runs + 1):
         for mode in times:
-            conn.set({"bhj.enable": mode})
-            if prepared:
-                conn.execute(f"EXPLAIN {sql}")  # Changing bhj.enable discarded the plan.
-            start = time.perf_counter()
-            conn.send(sql)
-            conn.ready(None)
-            times[mode].append(1000 * (time.perf_counter() - start))
-            rows[mode] = conn.wait().rows
+            with switch(conn, {"bhj.enable": mode}):
+                if prepared or run == 0:  # Changing bhj.enable discards a prepared plan.
+                    used[mode] = JOIN in str(conn.rows(f"EXPLAIN {sql}"))
+                start = time.perf_counter()
+                conn.send(sql)
+                conn.ready(None)
+                times[mode].append(1000 * (time.perf_counter() - start))
+                rows[mode] = conn.wait().rows
+    if used["off"]:
+        raise HarnessError(f"bhj.enable = off did not reach all of {query.name}")
     off, on = (statistics.median(values[1:]) for values in times.values())
-    used = bool(find_nodes(explain(conn, sql, "")))
-    return Timing(query.name, off, on, used, difference(rows["off"], rows["on"]))
+    return Timing(query.name, off, on, used["on"], difference(rows["off"], rows["on"]))
 
 
-def measure(conn: Connection, query: Query, runs: int, prepared: bool = False) -> Timing:
+def measure(
+    conn: Connection,
+    query: Query,
+    runs: int,
+    prepared: bool = False,
+    switch: Switch = Connection.settings,
+) -> Timing:
     """Return the medians of so many runs, after one to warm up."""
     for statement in query.setup:
         conn.execute(statement)
     if prepared:
         conn.execute(f"PREPARE timed AS {query.sql}")
-    timing = _alternate(conn, query, runs, prepared)
+    timing = _alternate(conn, query, runs, prepared, switch)
     if max(timing.off, timing.on) < SHORT_MS:
-        return _alternate(conn, query, SHORT_RUNS_FACTOR * runs, prepared)
+        return _alternate(conn, query, SHORT_RUNS_FACTOR * runs, prepared, switch)
     return timing

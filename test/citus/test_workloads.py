@@ -6,6 +6,7 @@ from io import StringIO
 
 import bhjtest
 from bhjtest.citus import CitusTestCase, on_shards
+from bhjtest.installation import run_program
 
 sys.path += [str(bhjtest.ROOT / "test" / directory) for directory in ("bench", "fuzz")]
 
@@ -31,6 +32,11 @@ class Star(CitusTestCase):
             for mode in ("serial", "no leader", "little memory"):
                 with self.subTest(query.name, mode=mode):
                     self.check(query, bhjtest.MODES[mode])
+
+    def test_benchmark_command(self):
+        options = ["--citus", "--only=rollup1", f"--rows={ROWS}", "--shared-buffers=32MB"]
+        output = run_program([workload.HERE / "run", *options, "--runs=1"])
+        self.assertRegex(output, r"Distributing: part sales (?s:.*)star/rollup1 .*x\n")
 
     def check(self, query, settings):
         if query.name not in REFUSED_BY_CITUS:

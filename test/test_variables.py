@@ -8,7 +8,8 @@ import bhjtest
 
 # About 500 kB when built; the tests' cache has room for two.
 BROADCAST = """SELECT bhj.broadcast($1,
-    format('SELECT i AS k, i * %s::bigint * 1000000 AS v FROM generate_series(1, %s) i', $2::int, $3::int),
+    format('SELECT i AS k, i * %s::bigint * 1000000 AS v FROM generate_series(1, %s) i',
+           $2::int, $3::int),
     '{k}', true)"""
 ROWS = 50000
 FACTS = "CREATE TABLE f AS SELECT i * 7 AS k FROM generate_series(1, 20000) i; ANALYZE f;"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import statistics
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from bhjtest import Connection, Server, explain, find_nodes
@@ -62,7 +62,7 @@ def compare(conn: Connection, name: str, queries: dict[str, str], runs: int) -> 
 def pgbench(server: Server, database: str, runs: int, seconds: int) -> Timing:
     """Compare the mean latencies of the prepared join."""
     latencies: dict[str, list[float]] = {mode: [] for mode in JOINS}
-    command = [server.installation.program("pgbench"), "-nf-", "-Mprepared", f"-c{CLIENTS}"]
+    command = [str(server.installation.program("pgbench")), "-nf-", "-Mprepared", f"-c{CLIENTS}"]
     for _ in range(runs):
         for mode, query in JOINS.items():
             env = {**server.env(database), "PGOPTIONS": f"-c bhj.enable={mode} -c jit=off"}
@@ -91,10 +91,9 @@ def memory(server: Server, database: str) -> str:
         size = int(conns[0].value("SELECT memory_bytes FROM bhj.variables"))
         builds = conns[0].value("SELECT sum(broadcasts) FROM bhj.stats")
         report = f"{CONNECTIONS} connections: {builds} build of {size / 2**20:.1f} MB"
-        try:
-            return f"{report}, {mapped_bytes([c.pid for c in conns]) / 2**20:.1f} MB mapped in all"
-        except OSError:  # Not Linux, or not allowed to look.
-            return report
+        with suppress(OSError):  # Not Linux, or not allowed to look.
+            report += f", {mapped_bytes([c.pid for c in conns]) / 2**20:.1f} MB mapped in all"
+    return report
 
 
 def run(server: Server, names: list[str], rows: int, runs: int, seconds: int) -> bool:

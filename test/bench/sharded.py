@@ -25,7 +25,7 @@ def distribute(conn: Connection, queries: list[Query]) -> None:
     print("Distributing:", end="", flush=True)
     start = time.monotonic()
     for (name,) in conn.rows(TABLES, SCHEMA):
-        if name in words:
+        if name and name in words:
             print(f" {name}", end="", flush=True)
             table = f"{SCHEMA}.{name}"
             if column := DISTRIBUTION_COLUMNS.get(name):

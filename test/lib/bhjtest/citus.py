@@ -17,7 +17,7 @@ from .testcase import TestCase
 
 HOST = "127.0.0.1"
 WORKERS = 2
-SETTINGS = {
+SETTINGS: dict[str, object] = {
     "listen_addresses": HOST,
     "shared_preload_libraries": "citus",
     "session_preload_libraries": "",

@@ -40,6 +40,14 @@ bhj_find_setting(const char *name)
 #error "bhj needs a 64-bit platform and a compiler with 128-bit integers"
 #endif
 
+/* glibc keeps up to 64MB of freed memory for the process unless it is told not to. */
+#ifdef __GLIBC__
+#include <malloc.h>
+#define bhj_return_freed_memory() ((void) malloc_trim(0))
+#else
+#define bhj_return_freed_memory() ((void) 0)
+#endif
+
 #define bhj_prefetch(address) __builtin_prefetch(address)
 
 #if PG_VERSION_NUM >= 160000

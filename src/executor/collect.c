@@ -91,11 +91,20 @@ create_shared_run(void *arg, int partition)
 	return bhj_rendezvous_create_run(collector->rendezvous, collector->contribution, partition);
 }
 
+/* Growing and freeing large buffers leaves holes that would count towards the peak. */
+static void
+return_memory(const Collector *collector)
+{
+	if (collector->counted > Max(collector->exchange->limit / 8, BHJ_BATCH_MEMORY))
+		bhj_return_freed_memory();
+}
+
 static void
 drop_rows(Collector *collector)
 {
 	bhj_rows_destroy(collector->rows);
 	collector->rows = NULL;
+	return_memory(collector);
 }
 
 /* Starts to partition if any collector has fallen back. */
@@ -262,6 +271,7 @@ build_table(Collector *collector)
 
 	collector->rows->saw_null_key = collector->saw_null_key;
 	draft = bhj_table_draft(collector->rows, collector->exchange->limit);
+	return_memory(collector);
 	if (draft != NULL && !collector->shared)
 		return bhj_table_open(bhj_draft_write_local(draft));
 	if (draft != NULL && (segment = bhj_draft_write_shared(draft)) != NULL)

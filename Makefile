@@ -8,7 +8,7 @@ PGFILEDESC = "bhj - broadcast hash join"
 source := $(dir $(firstword $(MAKEFILE_LIST)))
 files = $(sort $(patsubst $(source)%,%,$(wildcard $(addprefix $(source),$(1)))))
 
-OBJS = $(patsubst %.c,%.o,$(call files,src/*.c src/*/*.c))
+OBJS = $(patsubst %.c,%.o,$(call files,src/*.c src/*/*.c src/*/*/*.c))
 PG_CPPFLAGS = -I$(srcdir:/=)/src
 PG_CFLAGS = -MMD -MP
 SHLIB_LINK = -lzstd

@@ -25,7 +25,8 @@ class Advise(bhjtest.TestCase):
     CREATE TABLE split_0 PARTITION OF split FOR VALUES WITH (MODULUS 2, REMAINDER 0);
     CREATE TABLE split_1 PARTITION OF split FOR VALUES WITH (MODULUS 2, REMAINDER 1);
     INSERT INTO split SELECT k, j FROM dim;
-    CREATE FUNCTION rare(i int) RETURNS bool LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN i < 50; END';
+    CREATE FUNCTION rare(i int) RETURNS bool LANGUAGE plpgsql IMMUTABLE
+    AS 'BEGIN RETURN i < 50; END';
     CREATE FUNCTION keys() RETURNS TABLE (k int) LANGUAGE plpgsql AS 'BEGIN RAISE ''called''; END';
     ANALYZE fact, dim, tiny, split;
     """
@@ -66,7 +67,8 @@ class Advise(bhjtest.TestCase):
             JOIN + " JOIN dim e ON e.k = f.j",
             "SELECT count(t.g) FROM fact f LEFT JOIN (dim d JOIN tiny t USING (j)) USING (k)",
             "SELECT count(*) FROM fact WHERE k NOT IN (SELECT k FROM dim WHERE a)",
-            "SELECT * FROM tiny t WHERE g = 1 OR EXISTS (SELECT FROM fact JOIN dim USING (k) WHERE dim.j = t.j)",
+            "SELECT * FROM tiny t WHERE g = 1 OR EXISTS (SELECT FROM fact JOIN dim USING (k) "
+            "WHERE dim.j = t.j)",
             f"WITH c AS MATERIALIZED ({JOIN}) SELECT * FROM c, tiny WHERE j = count",
             f"{JOIN} UNION ALL {JOIN}",
             "SELECT count(*) FROM split a JOIN split b USING (k)",

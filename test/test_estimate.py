@@ -50,10 +50,13 @@ class Sizes(EstimateCase):
            hashint8extended(i, 0) AS sparse, md5(i::text) AS code, md5(i::text)::uuid AS uid,
            i::numeric AS num, pick(i, 1, 4000) AS repeated, (i + 3) / 4 AS clustered,
            CASE WHEN pick(i, 2, 10) = 0 THEN i END AS rare_key,
-           pick(i, 3, 100)::smallint AS tiny, -pick(i, 4, 50000)::bigint AS medium, i % 2 = 0 AS flag,
-           pick(i, 5, 1000000) / 7.0::float8 AS ratio, (pick(i, 6, 1000000) / 100.0)::numeric(9, 2) AS price,
+           pick(i, 3, 100)::smallint AS tiny, -pick(i, 4, 50000)::bigint AS medium,
+           i % 2 = 0 AS flag,
+           pick(i, 5, 1000000) / 7.0::float8 AS ratio,
+           (pick(i, 6, 1000000) / 100.0)::numeric(9, 2) AS price,
            timestamp '2020-01-01' + i * interval '1 hour' AS at,
-           'kind ' || pick(i, 7, 12) AS kind, ('street number ' || pick(i, 8, 9000))::char(25) AS street,
+           'kind ' || pick(i, 7, 12) AS kind,
+           ('street number ' || pick(i, 8, 9000))::char(25) AS street,
            'zipf ' || (1000000 / (1 + pick(i, 9, 100000))) AS skewed,
            CASE WHEN pick(i, 10, 20) = 0 THEN noise(i, 4) END AS remark,
            CASE WHEN pick(i, 11, 20) = 0 THEN i END AS seldom, NULL::text AS never
@@ -241,7 +244,8 @@ class Sizes(EstimateCase):
 
 class Basis(EstimateCase):
     setup_sql = f"""{PICK}
-    CREATE TABLE known AS SELECT i AS k, i % 100 AS g, md5(i::text) AS v FROM generate_series(1, 20000) i;
+    CREATE TABLE known AS SELECT i AS k, i % 100 AS g, md5(i::text) AS v
+    FROM generate_series(1, 20000) i;
     CREATE TABLE fresh WITH (autovacuum_enabled = off) AS
     SELECT i AS k, noise(i, 10) AS v FROM generate_series(1, 5000) i;
     CREATE TABLE emptied (k int, v text) WITH (autovacuum_enabled = off);
@@ -249,7 +253,8 @@ class Basis(EstimateCase):
     CREATE TABLE fact AS SELECT i % 1000 AS k FROM generate_series(1, 200000) i;
     CREATE FUNCTION unknown_rows(OUT k int, OUT v text) RETURNS SETOF record LANGUAGE plpgsql
     AS 'BEGIN RETURN QUERY SELECT 1, ''a''; END';
-    CREATE FUNCTION declared_rows(OUT k int, OUT v text) RETURNS SETOF record LANGUAGE plpgsql ROWS 20
+    CREATE FUNCTION declared_rows(OUT k int, OUT v text) RETURNS SETOF record
+    LANGUAGE plpgsql ROWS 20
     AS 'BEGIN RETURN QUERY SELECT 1, ''a''; END';
     ANALYZE probe, known, empty, emptied, fact;
     """
@@ -278,7 +283,8 @@ class Basis(EstimateCase):
             ("(SELECT k, generate_series(1, g) AS v FROM known)", "none"),
             ("(SELECT k, v FROM known UNION SELECT * FROM unknown_rows())", "none"),
             (
-                "(WITH RECURSIVE r (k, v) AS (SELECT 1, 1 UNION ALL SELECT k + 1, v FROM r WHERE k < 9) TABLE r)",
+                "(WITH RECURSIVE r (k, v) AS (SELECT 1, 1 UNION ALL SELECT k + 1, v FROM r "
+                "WHERE k < 9) TABLE r)",
                 "none",
             ),
         ]:
@@ -358,7 +364,8 @@ class Basis(EstimateCase):
     def test_rows_that_a_user_may_not_read_are_not_sampled(self):
         self.conn.execute(
             """BEGIN;
-            CREATE TABLE secret AS SELECT i AS k, repeat('x', 100000) AS v FROM generate_series(1, 100) i;
+            CREATE TABLE secret AS SELECT i AS k, repeat('x', 100000) AS v
+            FROM generate_series(1, 100) i;
             ANALYZE secret; CREATE ROLE reader; GRANT SELECT ON probe, secret TO reader;
             CREATE POLICY open ON secret USING (true); SET ROLE reader"""
         )
@@ -384,9 +391,11 @@ class ForeignTables(EstimateCase):
         self.conn.execute(
             f"""BEGIN; CREATE EXTENSION postgres_fdw;
             CREATE SERVER here FOREIGN DATA WRAPPER postgres_fdw OPTIONS (dbname '{self.database}',
-                host {bhjtest.literal(str(self.server.directory))}, port '{self.conn.value("SHOW port")}');
+                host {bhjtest.literal(str(self.server.directory))},
+                port '{self.conn.value("SHOW port")}');
             CREATE USER MAPPING FOR CURRENT_USER SERVER here;
-            CREATE FOREIGN TABLE far (k int, g int, v text) SERVER here OPTIONS (table_name 'known')"""
+            CREATE FOREIGN TABLE far (k int, g int, v text) SERVER here
+            OPTIONS (table_name 'known')"""
         )
 
     def test_with_no_statistics(self):

@@ -273,10 +273,10 @@ step(BhjAccumulator *self, Loop loop, State *state, Datum value)
 			state->value += word;
 			break;
 		case LOOP_WORD_MIN:
-			state->value = first | (word < state->value) ? word : state->value;
+			state->value = (first | (word < state->value)) ? word : state->value;
 			break;
 		case LOOP_WORD_MAX:
-			state->value = first | (word > state->value) ? word : state->value;
+			state->value = (first | (word > state->value)) ? word : state->value;
 			break;
 		case LOOP_FLOAT_SUM:
 			state->real = first			  ? real :

@@ -12,10 +12,10 @@ typedef struct BhjAccumulator BhjAccumulator;
 extern bool bhj_aggregate_has_loop(const Aggref *aggref);
 extern BhjAccumulator *bhj_accumulator_create(BhjExprScope *scope, Aggref *aggref, List *inputs,
 											  ExprContext *states);
-extern void bhj_accumulator_share(BhjAccumulator *accumulator, const Aggref *aggref);
-extern void bhj_accumulator_reserve(BhjAccumulator *accumulator, uint32 old_groups, uint32 groups);
-extern void bhj_accumulate(BhjAccumulator *accumulator, const BhjBatch *batch,
+extern void bhj_accumulator_share(BhjAccumulator *self, const Aggref *aggref);
+extern void bhj_accumulator_reserve(BhjAccumulator *self, uint32 old_groups, uint32 groups);
+extern void bhj_accumulate(BhjAccumulator *self, const BhjBatch *batch,
 						   const uint32 *groups);
-extern Datum bhj_accumulator_result(BhjAccumulator *accumulator, uint32 group, bool *isnull);
+extern Datum bhj_accumulator_result(BhjAccumulator *self, uint32 group, bool *isnull);
 
 #endif

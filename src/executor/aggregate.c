@@ -160,7 +160,7 @@ make_room(AggregateNode *self)
 	capacity = self->ngroups * (double) self->memory_limit * USABLE_MEMORY / used;
 	if (self->ngroups < BHJ_BATCH_ROWS)
 		return capacity > self->ngroups;
-	capacity = Min(capacity, Min(self->capacity * 2.0 + BHJ_BATCH_ROWS, BHJ_MAX_KEYS / 2));
+	capacity = Min(capacity, Min(self->capacity * 2.0 + BHJ_BATCH_ROWS, BHJ_MAX_KEYS / 2.0));
 	if (capacity < self->ngroups * MIN_GROWTH + BHJ_BATCH_ROWS)
 		return false;
 	bhj_groups_reserve(self->groups, (uint32) capacity);

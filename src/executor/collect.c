@@ -120,7 +120,7 @@ follow_fallback(Collector *collector)
 
 	caller = MemoryContextSwitchTo(collector->memory);
 	collector->partitioner = bhj_partitioner_create(
-		&exchange->spec, 0, exchange->limit / collector->rendezvous->nparticipants);
+		&exchange->spec, 0, exchange->limit / Max(collector->rendezvous->nparticipants, 1));
 	if (collector->shared)
 	{
 		collector->partitioner->create_file = create_shared_run;

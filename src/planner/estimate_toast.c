@@ -46,7 +46,7 @@ typedef struct SampleKey
 	int32 column;
 	BlockNumber pages;
 	BlockNumber toast_pages;
-	double tuples;
+	int64 tuples;
 } SampleKey;
 
 static struct
@@ -181,7 +181,7 @@ double
 bhj_toast_growth(Oid relid, AttrNumber column, BhjValueForm form, double tuples)
 {
 	Relation relation = relation_open(relid, NoLock);
-	SampleKey key = {relid, column, 0, toast_pages(relation), tuples};
+	SampleKey key = {relid, column, 0, toast_pages(relation), (int64) tuples};
 	double in_toast = (double) key.toast_pages * BLCKSZ / tuples;
 	Sample sample = {0};
 	double missed;

@@ -8,7 +8,7 @@
 #include "batch/keymap.h"
 #include "table/column.h"
 
-#define BHJ_MAX_ROWS (BHJ_MAX_KEYS / 4)
+#define BHJ_MAX_ROWS (BHJ_MAX_KEYS >> 2)
 
 /* Roughly what a dictionary's map takes for each entry. */
 #define BHJ_ENTRY_MAP_BYTES 16

@@ -79,7 +79,7 @@ extern const char *bhj_layout_name(BhjLayout layout);
 /* build.c */
 
 /* Building may take twice the limit, and this much more. */
-#define BHJ_BUILD_SLACK (BHJ_BATCH_MEMORY / 8)
+#define BHJ_BUILD_SLACK ((Size) 256 * 1024)
 
 /* A table whose index and size are settled, to be written wherever its owner finds room. */
 typedef struct BhjTableDraft BhjTableDraft;

@@ -220,7 +220,7 @@ bhj_variable_version(const BhjVariable *variable, Snapshot snapshot)
 								   snapshot, has_current_file, &version);
 	version.guarded =
 		scan_catalog(TriggerRelationId, TriggerRelidNameIndexId, Anum_pg_trigger_tgrelid, variable,
-					 snapshot, guarded_events, &version) == (ROW_GUARD | STATEMENT_GUARD) &&
+					 snapshot, guarded_events, &version) == (ROW_GUARD | TRIGGER_TYPE_TRUNCATE) &&
 		version.visible;
 
 	/* Every snapshot reads the rows with today's columns and their defaults. */

@@ -17,8 +17,14 @@ from .shrink import Shrinker
 
 ROUND = 250
 KINDS = ("Join Type", "Null Aware", "Strategy", "Table Layout", "Collected By")
-COUNTERS = ("Actual Rows", "Workers", "Early Flushes")
-COUNTERS += ("Rows Removed by Key Filter", "Rows Removed by Top-N Filter", "Partitions Pruned")
+COUNTERS = (
+    "Actual Rows",
+    "Workers",
+    "Early Flushes",
+    "Rows Removed by Key Filter",
+    "Rows Removed by Top-N Filter",
+    "Partitions Pruned",
+)
 PROBES = {
     "icu": "SELECT FROM pg_collation WHERE collname = 'und-x-icu'",
     "variables": "SELECT FROM pg_proc WHERE proname = 'broadcast'"

@@ -6,8 +6,8 @@
 
 #include "fmgr.h"
 
-#include "planner/hooks.h"
 #include "executor/plan.h"
+#include "planner/hooks.h"
 #include "preload.h"
 #include "settings.h"
 #include "variable/variable.h"

@@ -14,11 +14,11 @@
 #include "tcop/utility.h"
 
 #include "planner/citus.h"
-#include "planner/hint.h"
+#include "planner/hints/hint.h"
+#include "planner/hints/steer.h"
 #include "planner/hooks.h"
 #include "planner/not_in.h"
 #include "planner/planner.h"
-#include "planner/steer.h"
 #include "runtime/installed.h"
 #include "settings.h"
 

@@ -5,7 +5,7 @@
 #ifndef BHJ_HOOKS_H
 #define BHJ_HOOKS_H
 
-#include "planner/survey.h"
+#include "planner/advise/survey.h"
 
 extern void bhj_install_planner_hooks(void);
 extern PlannedStmt *bhj_plan_surveyed(Query *parse, const char *query_string, List **candidates);

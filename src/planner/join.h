@@ -6,7 +6,7 @@
 #define BHJ_JOIN_H
 
 #include "executor/plan.h"
-#include "planner/estimate.h"
+#include "planner/estimate/estimate.h"
 #include "planner/planner.h"
 
 /* The part that a pair of relations' serial and parallel paths have in common. */

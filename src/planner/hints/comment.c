@@ -1,5 +1,5 @@
 /*
- * hint_comment.c
+ * comment.c
  *	  Finds the hint comments in a statement's text.
  *
  * Core's scanner does not return comments, but whatever lies between two of its tokens is white
@@ -12,7 +12,7 @@
 #include "parser/scansup.h"
 #include "utils/guc.h"
 
-#include "planner/hint.h"
+#include "planner/hints/hint.h"
 
 #define HINT_OPENER "/*+"
 #define HINT_OPENER_LENGTH 3

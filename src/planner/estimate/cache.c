@@ -1,5 +1,5 @@
 /*
- * estimate_cache.c
+ * cache.c
  *	  Keeps what the estimator has found out until the statement is planned.
  *
  * The planner's structures have no room for an extension's notes, so there is one cache, which
@@ -8,7 +8,7 @@
  */
 #include "postgres.h"
 
-#include "planner/estimate_internal.h"
+#include "planner/estimate/internal.h"
 
 typedef struct StatementCache
 {

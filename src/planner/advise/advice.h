@@ -5,7 +5,7 @@
 #ifndef BHJ_ADVICE_H
 #define BHJ_ADVICE_H
 
-#include "planner/survey.h"
+#include "planner/advise/survey.h"
 
 typedef struct BhjAdvice
 {

@@ -5,7 +5,7 @@
 #ifndef BHJ_STEER_H
 #define BHJ_STEER_H
 
-#include "planner/hint.h"
+#include "planner/hints/hint.h"
 #include "planner/planner.h"
 
 /* The state of one planning.  The caller zeroes it and sets the first two fields. */

@@ -14,7 +14,7 @@
 #include "utils/selfuncs.h"
 
 #include "executor/plan.h"
-#include "planner/estimate_internal.h"
+#include "planner/estimate/internal.h"
 
 /* How near the rows must be to the combinations of their keys to be taken for one of each. */
 #define GRID_TOLERANCE 0.02

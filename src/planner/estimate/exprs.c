@@ -1,5 +1,5 @@
 /*
- * estimate_exprs.c
+ * exprs.c
  *	  Describes the values of a computed column from those of its arguments.
  *
  * A function reads its arguments expanded and returns its result so.  Unless it is one of the few
@@ -19,7 +19,7 @@
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
-#include "planner/estimate_internal.h"
+#include "planner/estimate/internal.h"
 
 #define MD5_LENGTH 32
 

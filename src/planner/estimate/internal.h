@@ -1,5 +1,5 @@
 /*
- * estimate_internal.h
+ * internal.h
  *	  What the parts of the estimator share.
  */
 #ifndef BHJ_ESTIMATE_INTERNAL_H
@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-#include "planner/estimate.h"
+#include "planner/estimate/estimate.h"
 
 /* The rows of a relation, with no credit for filters whose selectivity is a mere default. */
 typedef struct BhjRowBound
@@ -43,7 +43,7 @@ typedef struct BhjProfile
 	int grounds;
 } BhjProfile;
 
-/* estimate_cache.c */
+/* cache.c */
 
 typedef struct BhjCachedProfile
 {
@@ -73,14 +73,14 @@ typedef struct BhjQueryCache
 
 extern BhjQueryCache *bhj_query_cache(PlannerInfo *root);
 
-/* estimate_filters.c */
+/* filters.c */
 
 extern bool bhj_has_statistics(PlannerInfo *root, Node *expression);
 extern bool bhj_filter_is_opaque(PlannerInfo *root, Node *clause, Index relid, bool remote);
 extern bool bhj_join_clause_is_opaque(PlannerInfo *root, Node *clause);
 extern void bhj_apply_filters(PlannerInfo *root, Var *var, List *filters, BhjProfile *profile);
 
-/* estimate_rows.c */
+/* rows.c */
 
 extern BhjRowBound bhj_bound_rows(PlannerInfo *root, RelOptInfo *rel);
 extern BhjRowBound bhj_bound_query(PlannerInfo *subroot);
@@ -89,7 +89,7 @@ extern double bhj_function_rows(PlannerInfo *root, Node *call, int *grounds);
 extern PlannerInfo *bhj_subquery_root(PlannerInfo *root, RelOptInfo *rel);
 extern List *bhj_live_children(PlannerInfo *root, RelOptInfo *rel);
 
-/* estimate_columns.c */
+/* columns.c */
 
 extern BhjProfile bhj_profile(PlannerInfo *root, Node *expression, BhjValueForm form);
 extern BhjProfile bhj_default_profile(Node *expression, double rows);
@@ -98,11 +98,11 @@ extern void bhj_merge_profile(BhjProfile *whole, const BhjProfile *part);
 extern void bhj_resize_profile(BhjProfile *profile, double rows);
 extern double bhj_count_groups(PlannerInfo *root, List *expressions, double rows);
 
-/* estimate_exprs.c */
+/* exprs.c */
 
 extern BhjProfile bhj_computed_profile(PlannerInfo *root, Node *expression, BhjValueForm form);
 
-/* estimate_toast.c */
+/* toast.c */
 
 extern double bhj_toast_growth(Oid relid, AttrNumber column, BhjValueForm form, double tuples);
 

@@ -1,5 +1,5 @@
 /*
- * estimate_toast.c
+ * toast.c
  *	  Sees through compression and TOAST.
  *
  * pg_statistic knows only the width that a value has in its tuple.  But a compressed value and a
@@ -19,7 +19,7 @@
 #include "utils/rls.h"
 #include "utils/snapmgr.h"
 
-#include "planner/estimate_internal.h"
+#include "planner/estimate/internal.h"
 
 #define SAMPLE_PAGES 16
 #define SAMPLE_ROWS_PER_PAGE 32

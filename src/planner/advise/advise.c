@@ -12,7 +12,7 @@
 #include "utils/builtins.h"
 
 #include "compat.h"
-#include "planner/advice.h"
+#include "planner/advise/advice.h"
 #include "planner/citus.h"
 #include "planner/hooks.h"
 

@@ -5,9 +5,9 @@
 #ifndef BHJ_SURVEY_H
 #define BHJ_SURVEY_H
 
+#include "planner/advise/side_notes.h"
+#include "planner/hints/steer.h"
 #include "planner/join.h"
-#include "planner/side_notes.h"
-#include "planner/steer.h"
 
 /* How near a side came to being broadcast.  Of its pairings, the one that came nearest counts. */
 typedef enum BhjVerdict

@@ -23,8 +23,8 @@
 #include "utils/ruleutils.h"
 #include "utils/typcache.h"
 
-#include "planner/estimate_internal.h"
-#include "planner/side_notes.h"
+#include "planner/advise/side_notes.h"
+#include "planner/estimate/internal.h"
 
 /* A base relation of a side, or of a subquery in it. */
 typedef struct Source

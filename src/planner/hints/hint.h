@@ -57,7 +57,7 @@ typedef struct BhjHintSet
 	List *hints;		   /* of BhjHint */
 	List *malformed;	   /* of BhjMalformedHint */
 	bool joins_user_table; /* is this more than a catalog query or a scan? */
-	List *targets;		   /* private to hint_resolve.c */
+	List *targets;		   /* private to resolve.c */
 	List *memberships;	   /* likewise */
 } BhjHintSet;
 
@@ -83,19 +83,19 @@ bhj_advance_hint(BhjHint *hint, BhjHintProgress progress)
 	hint->progress = Max(hint->progress, progress);
 }
 
-/* hint_comment.c */
+/* comment.c */
 extern List *bhj_find_hint_comments(const Query *query, const char *query_string,
 									const BhjUtilityCall *utility);
 extern const char *bhj_skip_comment(const char *text);
 
-/* hint_parse.c */
+/* parse.c */
 extern void bhj_parse_hints(BhjHintSet *set, const char *text, bool from_setting);
 
-/* hint_resolve.c */
+/* resolve.c */
 extern BhjHintSet *bhj_resolve_hints(Query *query, List *comments);
 extern List *bhj_find_hinted_sides(BhjHintSet *set, PlannerInfo *root);
 
-/* hint_report.c */
+/* report.c */
 extern bool bhj_has_broadcast_hint(const BhjHintSet *set);
 extern int bhj_count_followed_hints(const BhjHintSet *set);
 extern void bhj_adopt_refusals(BhjHintSet *set, const BhjHintSet *discarded);

@@ -1,5 +1,5 @@
 /*
- * hint_report.c
+ * report.c
  *	  Warns about the hints that a plan does not follow.
  *
  * A comment was written for its statement, so whatever goes wrong with it is reported.  bhj.hints
@@ -13,7 +13,7 @@
 #include "utils/lsyscache.h"
 
 #include "planner/citus.h"
-#include "planner/hint.h"
+#include "planner/hints/hint.h"
 
 /* Is there a BROADCAST hint that names something in the statement? */
 bool

@@ -23,8 +23,8 @@
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 
+#include "planner/hints/steer.h"
 #include "planner/join.h"
-#include "planner/steer.h"
 #include "settings.h"
 
 /*

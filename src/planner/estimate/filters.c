@@ -1,5 +1,5 @@
 /*
- * estimate_filters.c
+ * filters.c
  *	  Tells the filters that the planner can estimate from those for which it takes a default, and
  *	  works out what the former leave of a column's values.
  */
@@ -19,7 +19,7 @@
 #include "utils/lsyscache.h"
 #include "utils/selfuncs.h"
 
-#include "planner/estimate_internal.h"
+#include "planner/estimate/internal.h"
 
 /* A column with this correlation is taken to rise or fall with the order of the rows. */
 #define ORDERED_CORRELATION 0.995

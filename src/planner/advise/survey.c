@@ -9,7 +9,7 @@
 
 #include "optimizer/pathnode.h"
 
-#include "planner/survey.h"
+#include "planner/advise/survey.h"
 #include "settings.h"
 
 BhjSurvey *

@@ -1,5 +1,5 @@
 /*
- * estimate_rows.c
+ * rows.c
  *	  Bounds the rows of a relation.
  *
  * The planner's own figure is taken where it rests on statistics.  Wherever it took a default
@@ -31,7 +31,7 @@
 #include "utils/selfuncs.h"
 #include "utils/syscache.h"
 
-#include "planner/estimate_internal.h"
+#include "planner/estimate/internal.h"
 
 /* What CREATE FUNCTION assumes. */
 #define DEFAULT_FUNCTION_ROWS 1000

@@ -1,5 +1,5 @@
 /*
- * hint_resolve.c
+ * resolve.c
  *	  Finds the relations that hints name.
  *
  * Names are matched before planning, because the planner flattens views, subqueries and CTEs and
@@ -20,7 +20,7 @@
 
 #include "compat.h"
 #include "planner/citus.h"
-#include "planner/hint.h"
+#include "planner/hints/hint.h"
 #include "settings.h"
 
 /*

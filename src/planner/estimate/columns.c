@@ -1,5 +1,5 @@
 /*
- * estimate_columns.c
+ * columns.c
  *	  Describes the values of a column: how many, how wide, and over what range.
  *
  * A Var is followed through subqueries and partitions down to pg_statistic.  Its profile is that of
@@ -20,7 +20,7 @@
 #include "utils/selfuncs.h"
 #include "utils/typcache.h"
 
-#include "planner/estimate_internal.h"
+#include "planner/estimate/internal.h"
 
 /* Core guesses 32 bytes, as for any other type.  This holds 16 digits. */
 #define NUMERIC_WIDTH 12

@@ -10,7 +10,7 @@
 #include "parser/parsetree.h"
 #include "utils/builtins.h"
 
-#include "planner/advice.h"
+#include "planner/advise/advice.h"
 #include "settings.h"
 
 #define MEGABYTE (1024.0 * 1024)

@@ -1,5 +1,5 @@
 /*
- * hint_parse.c
+ * parse.c
  *	  Parses the text of a hint comment or of bhj.hints.
  *
  *	  hints:  { keyword "(" name { [","] name } ")" [","] }
@@ -16,7 +16,7 @@
 #include "utils/builtins.h"
 #include "utils/guc.h"
 
-#include "planner/hint.h"
+#include "planner/hints/hint.h"
 
 /* Longest piece of bad text that a warning repeats, in bytes. */
 #define MAX_QUOTED_TEXT 80

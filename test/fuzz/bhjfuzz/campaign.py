@@ -125,7 +125,10 @@ def fuzz(
             if verdict.failed:
                 seconds = 0 if verdict.kind.endswith(("log", "hang")) else options.shrink_seconds
                 script = Shrinker(oracle, schema, case, verdict).shrink(seconds)
-                header = [f"test/fuzz/run --seed {options.seed} --first {number} --queries 1"]
+                header = [
+                    f"test/fuzz/run --seed {options.seed} --workers {options.workers}"
+                    f" --first {number} --queries 1"
+                ]
                 header += logged.splitlines()
                 summary.failures[number] = "".join(f"-- {line}\n" for line in header) + script
                 report(summary, summary.failures[number])

@@ -120,6 +120,14 @@ SELECT count(*) FROM sales s WHERE s.part_key NOT IN (SELECT part_key FROM part 
 -- driver/partition_pruning
 SELECT d.week, sum(e.amount) FROM event e JOIN calendar d USING (day) WHERE d.month_name = 'Mar1998' GROUP BY 1;
 
+-- not_in/unhashable
+-- against: SELECT count(*) FROM sales s WHERE NOT EXISTS (SELECT 1 FROM orders o WHERE o.order_key = s.order_key AND status = 'STATUS-1')
+SELECT count(*) FROM sales WHERE order_key NOT IN (SELECT order_key FROM orders WHERE status = 'STATUS-1');
+
+-- not_in/partitioned
+-- against: SELECT count(*) FROM sales s WHERE NOT EXISTS (SELECT 1 FROM orders o WHERE o.clerk = md5((s.order_key + 7)::text))
+SELECT count(*) FROM sales WHERE md5((order_key + 7)::text) NOT IN (SELECT clerk FROM orders);
+
 -- reuse/dimension_twice
 SELECT a.maker, b.maker, count(*) FROM sales s JOIN part a ON a.part_key = s.part_key JOIN part b ON b.part_key = s.customer_key
 GROUP BY 1, 2;

@@ -34,6 +34,7 @@ class Query:
     schema: str
     setup: list[str]
     sql: str
+    stock_sql: str  # what runs with bhj off
 
 
 @dataclass
@@ -55,7 +56,10 @@ class Timing:
 
 
 def read_queries(path: Path) -> list[Query]:
-    """Return each "-- group/name" section, whose last statement is the query."""
+    """Return each "-- group/name" section, whose last statement is the query.
+
+    A line "-- against: SQL" gives stock another form of a query that it cannot finish.
+    """
     if not path.is_file():
         raise HarnessError(f"there is no file {path}")
     parts = re.split(r"^-- (\S+/\S+)\s*\n", path.read_text(encoding="utf-8"), flags=re.M)[1:]
@@ -63,8 +67,11 @@ def read_queries(path: Path) -> list[Query]:
         raise HarnessError(f'{path} has no "-- group/name" section')
     queries = []
     for name, body in zip(parts[::2], parts[1::2]):
+        against = re.search(r"^-- against: (.*)\n", body, flags=re.M)
+        body = body.replace(against[0], "") if against else body
         *setup, sql = [s.strip() for s in re.split(r";\s*$", body, flags=re.M) if s.strip()]
-        queries.append(Query(name, path.stem.removesuffix("_queries"), setup, sql))
+        schema = path.stem.removesuffix("_queries")
+        queries.append(Query(name, schema, setup, sql, against[1] if against else sql))
     return queries
 
 
@@ -86,11 +93,11 @@ def load(schema: Path, rows: int, env: Mapping[str, str]) -> None:
 
 
 def _alternate(conn: Connection, query: Query, runs: int, prepared: bool, switch: Switch) -> Timing:
-    sql = "EXECUTE timed" if prepared else query.sql
     times: dict[str, list[float]] = {"off": [], "on": []}
     rows, used = {}, {}
     for run in range(runs + 1):
-        for mode in times:
+        for mode, sql in (("off", query.stock_sql), ("on", query.sql)):
+            sql = f"EXECUTE timed_{mode}" if prepared else sql
             with switch(conn, {"bhj.enable": mode}):
                 if prepared or run == 0:  # Changing bhj.enable discards a prepared plan.
                     used[mode] = JOIN in str(conn.rows(f"EXPLAIN {sql}"))
@@ -116,7 +123,7 @@ def measure(
     for statement in query.setup:
         conn.execute(statement)
     if prepared:
-        conn.execute(f"PREPARE timed AS {query.sql}")
+        conn.execute(f"PREPARE timed_off AS {query.stock_sql}; PREPARE timed_on AS {query.sql}")
     timing = _alternate(conn, query, runs, prepared, switch)
     if max(timing.off, timing.on) < SHORT_MS:
         return _alternate(conn, query, SHORT_RUNS_FACTOR * runs, prepared, switch)

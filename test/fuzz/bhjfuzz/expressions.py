@@ -102,8 +102,8 @@ class Expressions:
             f"(SELECT CASE WHEN v.id IS NULL THEN {otherwise} ELSE v.{column.sql} END"
             f" FROM (SELECT) one LEFT JOIN {variable.name}_copy v ON v.id = {key.sql})"
         )
-        # These types cast to text unasked, which confuses the choice of overload.
-        if "⟪" in key.sql or general.name in ("name", '"char"'):
+        # These types cast to text unasked, so they do not choose the polymorphic overload.
+        if "⟪" in key.sql or general.name in ("name", "bpchar", '"char"'):
             return key
         ours = f"bhj.value('{variable.name}', {key.sql}, '{column.sql}', {otherwise})"
         return Expr(by_side(stock, ours), general)

@@ -35,7 +35,9 @@
 
 /* Once, in cpu_tuple_cost. */
 #define START_NODE 500.0
-#define START_SEGMENT 2000.0
+
+/* Once, in parallel_setup_cost. */
+#define START_SEGMENT 0.02
 
 /* For each row, in cpu_operator_cost. */
 #define PROBE_POSITION 0.1
@@ -75,6 +77,12 @@ parallel_divisor(int workers)
 	if (workers == 0)
 		return 1;
 	return workers + (parallel_leader_participation ? Max(1 - 0.3 * workers, 0) : 0);
+}
+
+static Cost
+start_cost(bool parallel)
+{
+	return START_NODE * cpu_tuple_cost + (parallel ? START_SEGMENT * parallel_setup_cost : 0);
 }
 
 static Cost
@@ -187,7 +195,7 @@ bhj_least_join_cost(const BhjJoinRequest *request, const Path *probe, Cost probe
 									   cpu_operator_cost);
 
 	return probe_cost + build_cost + probe->rows * per_probe +
-		   (START_NODE + (probe->parallel_workers > 0 ? START_SEGMENT : 0)) * cpu_tuple_cost +
+		   start_cost(probe->parallel_workers > 0) +
 		   request->innerrel->rows * (COLLECT_COLUMN + INDEX_POSITION) * cpu_operator_cost +
 		   output_rows * (MATCH_COLUMN * cpu_operator_cost + EMIT_ROW * cpu_tuple_cost);
 }
@@ -226,7 +234,7 @@ bhj_build_cost(const BhjJoin *join, const Path *child, Cost child_cost)
 				child->rows * key_cost(join->build.root, join, true);
 
 	if (child->parallel_workers > 0)
-		cost += child->rows * collect + START_SEGMENT * cpu_tuple_cost;
+		cost += child->rows * collect + START_SEGMENT * parallel_setup_cost;
 	return cost;
 }
 
@@ -257,8 +265,8 @@ bhj_cost_join(PlannerInfo *root, BhjJoinPath *join_path, Cost probe_cost, bool p
 	Cost per_pair =
 		(1 + list_length(join->build.columns)) * MATCH_COLUMN * cpu_operator_cost * miss_factor +
 		vectorized_cost(root, join->join_filter) + vectorized_cost(root, join->output_filter);
-	Cost setup = join_path->build_cost + path->pathtarget->cost.startup +
-				 (START_NODE + (path->parallel_aware ? START_SEGMENT : 0)) * cpu_tuple_cost;
+	Cost setup =
+		join_path->build_cost + path->pathtarget->cost.startup + start_cost(path->parallel_aware);
 
 	/* A variable is there to be joined, however few the rows. */
 	if (join->variable)

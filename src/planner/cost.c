@@ -65,6 +65,10 @@
 #define CACHE_BYTES (1024.0 * 1024)
 #define CACHE_MISS_FACTOR 2.0
 
+/* A build of this many rows leaves the caches and faults in new memory, up to a point. */
+#define LARGE_BUILD_ROWS 500000.0
+#define LARGE_BUILD_FACTOR 5.0
+
 /* For a group of a partial aggregation: its slot, each key, each state. */
 #define GROUP_BYTES 20
 #define GROUP_KEY_BYTES 16
@@ -228,9 +232,10 @@ bhj_build_cost(const BhjJoin *join, const Path *child, Cost child_cost)
 {
 	double rows = join->build.path->rows;
 	int ncolumns = list_length(join->hash_clauses) + list_length(join->build.columns);
-	Cost collect = ncolumns * COLLECT_COLUMN * cpu_operator_cost;
+	Cost unit = cpu_operator_cost * Min(1 + rows / LARGE_BUILD_ROWS, LARGE_BUILD_FACTOR);
+	Cost collect = ncolumns * COLLECT_COLUMN * unit;
 	double index = join->estimate.layout == BHJ_LAYOUT_HASH ? INDEX_HASH : INDEX_POSITION;
-	Cost cost = child_cost + rows * (collect + index * cpu_operator_cost) +
+	Cost cost = child_cost + rows * (collect + index * unit) +
 				child->rows * key_cost(join->build.root, join, true);
 
 	if (child->parallel_workers > 0)

@@ -5,7 +5,7 @@
  * Looking a block up in the buffer mapping table takes several cache misses, about as long as
  * reading all of its tuples.  But blocks that were read in together mostly lie in neighbouring
  * buffers, so we look there first; ReadRecentBuffer checks the guess.  Once a block has to come
- *from disk, a read stream takes over where the server has them.
+ * from disk, a read stream takes over where the server has them.
  */
 #include "postgres.h"
 

@@ -2,10 +2,11 @@
  * heap_pages.c
  *	  Lists the visible tuples of a few heap pages at a time.
  *
- * For each page this takes the steps of core's heap_prepare_pagescan, with core's functions: prune,
- * lock, check visibility and serializable conflicts, unlock.  The tuples then stay valid for as
- *long as the page is pinned.  It has a loop of its own because a scan waits for memory more than
- *for anything else, and that loop can fetch the next page's tuples while it checks this one's.
+ * For each page this takes the steps of core's heap_prepare_pagescan, with core's functions:
+ * prune, lock, check visibility and serializable conflicts, unlock.  The tuples then stay valid
+ * for as long as the page is pinned.  It has a loop of its own because a scan waits for memory
+ * more than for anything else, and that loop can fetch the next page's tuples while it checks
+ * this one's.
  */
 #include "postgres.h"
 

@@ -2,9 +2,9 @@
  * top_n.c
  *	  Drops the rows that ORDER BY ... LIMIT will not keep.
  *
- * Core's bounded sort copies each row before it compares it.  Here a heap holds the best n values
- *of the first sort key, and a row whose key is worse than all of them goes before its other columns
- * are read.  Ties pass, for the later keys to decide.
+ * Core's bounded sort copies each row before it compares it.  Here a heap holds the best n
+ * values of the first sort key, and a row whose key is worse than all of them goes before its
+ * other columns are read.  Ties pass, for the later keys to decide.
  */
 #include "postgres.h"
 

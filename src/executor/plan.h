@@ -2,10 +2,10 @@
  * plan.h
  *	  What the planner tells the executor about each of bhj's four nodes.
  *
- * All four are CustomScans with their children in lefttree and righttree, where core's tree walkers
- * and EXPLAIN treat them as they do a Hash Join's.  Expressions go in custom_exprs, so that core
- * resolves their Vars, Params and SubPlans.  The rest is a flat struct of options, which is the
- *first entry of custom_private.
+ * All four are CustomScans with their children in lefttree and righttree, where core's tree
+ * walkers and EXPLAIN treat them as they do a Hash Join's.  Expressions go in custom_exprs, so
+ * that core resolves their Vars, Params and SubPlans.  The rest is a flat struct of options,
+ * which is the first entry of custom_private.
  */
 #ifndef BHJ_PLAN_H
 #define BHJ_PLAN_H

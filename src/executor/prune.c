@@ -2,11 +2,11 @@
  * prune.c
  *	  Tells whether a partition can hold any of a join's build keys.
  *
- * The partition's constraint is evaluated on the keys as if they were its rows, which serves range,
- * list, hash, default and nested partitions alike.  A key may stand in for a row if the two are
- *equal only when identical, or if the partitioning has the join's notion of equality.  Where trying
- *every key would take a fair share of the time of the scan itself, only the range from the least
- *key to the greatest is compared with the constraint.
+ * The partition's constraint is evaluated on the keys as if they were its rows, which serves
+ * range, list, hash, default and nested partitions alike.  A key may stand in for a row if the
+ * two are equal only when identical, or if the partitioning has the join's notion of equality.
+ * Where trying every key would take a fair share of the time of the scan itself, only the range
+ * from the least key to the greatest is compared with the constraint.
  */
 #include "postgres.h"
 

@@ -3,7 +3,7 @@
  *	  Prunes the partitions that core's own nodes scan, through an index for instance.
  *
  * Such a node cannot ask whether it is needed, so one that is not gets an ExecProcNode function
- *that returns no row, until the next rescan.
+ * that returns no row, until the next rescan.
  */
 #include "postgres.h"
 

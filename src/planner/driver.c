@@ -4,8 +4,8 @@
  *
  * The leader collects such a side when the Gather starts, which is earlier than any serial plan
  * would.  Nobody must be able to tell.  So the side may have no effects, and nothing between the
- * Gather and the join may decide to skip it.  If it could raise an error, it is "guarded": the
- *leader first looks for one row of the probe side, without which stock would not have built either.
+ * Gather and the join may decide to skip it.  If it could raise an error, it is "guarded":
+ * the leader first looks for one row of the probe side, without which stock would not build either.
  */
 #include "postgres.h"
 

@@ -2,11 +2,11 @@
  * reuse.c
  *	  Finds the exchanges of a finished plan that would build the same table.
  *
- * Each exchange gets a signature: a list of everything that decides which rows its subtree gives,
- * free of range table numbers, for equal() to compare.  Row security is in the scans' filters by
- *now, and privileges are checked for every table before any is read.  A kind of node that is not
- *known here has no signature, so foreign tables, samples, functions and worktables are never
- *shared.
+ * Each exchange gets a signature: a list of everything that decides which rows its subtree
+ * gives, free of range table numbers, for equal() to compare.  Row security is in the scans'
+ * filters by now, and privileges are checked for every table before any is read.  A kind of node
+ * that is not known here has no signature, so foreign tables, samples, functions and worktables
+ * are never shared.
  */
 #include "postgres.h"
 

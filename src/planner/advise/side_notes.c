@@ -3,7 +3,7 @@
  *	  Notes, for bhj.advise(), what a side reads and how its estimate could be improved.
  *
  * This cannot wait until the statement is planned: the last step renumbers the planner's
- *structures.
+ * structures.
  */
 #include "postgres.h"
 

@@ -3,9 +3,9 @@
  *	  Sees through compression and TOAST.
  *
  * pg_statistic knows only the width that a value has in its tuple.  But a compressed value and a
- * TOAST pointer both say how large the original is, so a few pages of the heap tell the rest with
- * nothing fetched or decompressed.  The size of the TOAST table shows what such a sample has
- *missed.
+ * TOAST pointer both say how large the original is, so a few pages of the heap tell the rest
+ * with nothing fetched or decompressed.  The size of the TOAST table shows what such a sample
+ * has missed.
  */
 #include "postgres.h"
 

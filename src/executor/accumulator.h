@@ -14,8 +14,7 @@ extern BhjAccumulator *bhj_accumulator_create(BhjExprScope *scope, Aggref *aggre
 											  ExprContext *states);
 extern void bhj_accumulator_share(BhjAccumulator *self, const Aggref *aggref);
 extern void bhj_accumulator_reserve(BhjAccumulator *self, uint32 old_groups, uint32 groups);
-extern void bhj_accumulate(BhjAccumulator *self, const BhjBatch *batch,
-						   const uint32 *groups);
+extern void bhj_accumulate(BhjAccumulator *self, const BhjBatch *batch, const uint32 *groups);
 extern Datum bhj_accumulator_result(BhjAccumulator *self, uint32 group, bool *isnull);
 
 #endif

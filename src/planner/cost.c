@@ -38,7 +38,6 @@
 
 /* Once, in parallel_setup_cost. */
 #define START_SEGMENT 0.02
-#define START_WORKERS 2.0
 
 /* For each row, in cpu_operator_cost. */
 #define PROBE_POSITION 0.1
@@ -277,14 +276,6 @@ bhj_cost_join(PlannerInfo *root, BhjJoinPath *join_path, Cost probe_cost, bool p
 	/* A variable is there to be joined, however few the rows. */
 	if (join->variable)
 		setup = path->pathtarget->cost.startup + join->build.rel->baserestrictcost.startup;
-	/*
-	 * A unit of our cost is much less time than one of core's, so workers take more units to start.
-	 * That must tip small scans to a serial plan, but not to a stock join.
-	 */
-	if (path->parallel_aware && !bhj_is_join_path(probe))
-		setup +=
-			Min(START_WORKERS * parallel_setup_cost, Max(probe->total_cost - probe_cost, 0) / 2);
-
 	if (partitioned)
 		setup += (probe->rows + join->build.path->rows * 2) * SPILL_ROW * cpu_tuple_cost;
 

@@ -15,6 +15,7 @@ SELECT explain_masked($$
     SELECT id FROM fact f LEFT JOIN dim d ON d.k = f.k + 1 AND f.id > d.k * 10
     WHERE coalesce(label, '') <> 'v1'$$, 'ANALYZE, SUMMARY OFF');
 
+ALTER TABLE dim SET (parallel_workers = 0);
 CALL force_bhj('parallel');
 EXPLAIN (COSTS OFF)
 SELECT count(*) FROM fact f WHERE NOT EXISTS (SELECT FROM dim d WHERE d.k = f.k);

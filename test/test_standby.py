@@ -166,5 +166,7 @@ class Standby(bhjtest.TestCase):
             standby.catch_up(self.primary)
             with self.assert_error("40001", "conflict with recovery"):
                 conn.wait()
+        # Recovery repeats its signal, and core ends a connection that gets one at a bad moment.
+        with standby.connect(self.database, settings={**MODES["parallel"], **TIGHT}) as conn:
             bhjtest.same_as_stock(conn, OVERSIZE)
         self.assertEqual(standby.faults(), [])

@@ -22,7 +22,11 @@
 #include "utils/selfuncs.h"
 #include "utils/syscache.h"
 
+#include "compat.h"
+#include "planner/aggregate.h"
 #include "planner/cost.h"
+#include "planner/effects.h"
+#include "planner/scan_plan.h"
 #include "settings.h"
 
 typedef struct Aggregation

@@ -21,8 +21,10 @@
 #include "utils/selfuncs.h"
 #include "utils/spccache.h"
 
+#include "compat.h"
 #include "executor/accumulator.h"
 #include "planner/cost.h"
+#include "planner/scan_plan.h"
 
 /* For each row, in cpu_tuple_cost. */
 #define SCAN_ROW 0.15

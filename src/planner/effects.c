@@ -14,7 +14,9 @@
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
-#include "planner/join.h"
+#include "executor/plan.h"
+#include "planner/children.h"
+#include "planner/effects.h"
 
 static bool
 has_volatile_subplan(Node *node, PlannerInfo *root)

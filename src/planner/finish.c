@@ -8,7 +8,9 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 
-#include "planner/join.h"
+#include "executor/plan.h"
+#include "planner/children.h"
+#include "planner/finish.h"
 
 typedef struct Findings
 {
@@ -63,29 +65,7 @@ child_reading(const Plan *plan, const Plan *child, BhjReading reading)
 	}
 }
 
-List *
-bhj_plan_children(const Plan *plan)
-{
-	List *children = NIL;
-
-	if (outerPlan(plan) != NULL)
-		children = lappend(children, outerPlan(plan));
-	if (innerPlan(plan) != NULL)
-		children = lappend(children, innerPlan(plan));
-
-	if (IsA(plan, Append))
-		return list_concat(children, ((const Append *) plan)->appendplans);
-	if (IsA(plan, MergeAppend))
-		return list_concat(children, ((const MergeAppend *) plan)->mergeplans);
-	if (IsA(plan, CustomScan))
-		return list_concat(children, ((const CustomScan *) plan)->custom_plans);
-	if (IsA(plan, SubqueryScan))
-		return lappend(children, ((const SubqueryScan *) plan)->subplan);
-	return children;
-}
-
-/* Points the scan tuple at the children's outputs, so that EXPLAIN names columns as for any join.
- */
+/* Points the scan tuple at the children's outputs, so EXPLAIN names columns as for any join. */
 static void
 refer_to_children(CustomScan *scan)
 {
@@ -101,6 +81,7 @@ refer_to_children(CustomScan *scan)
 	}
 }
 
+/* A Gather's workers have nothing left to scan after the last of its chain of outer children. */
 static void
 mark_last_scan(Plan *plan)
 {

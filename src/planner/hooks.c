@@ -13,12 +13,14 @@
 #include "tcop/tcopprot.h"
 #include "tcop/utility.h"
 
+#include "planner/aggregate.h"
 #include "planner/citus.h"
+#include "planner/finish.h"
 #include "planner/hints/hint.h"
 #include "planner/hints/steer.h"
 #include "planner/hooks.h"
+#include "planner/join_path.h"
 #include "planner/not_in.h"
-#include "planner/planner.h"
 #include "runtime/installed.h"
 #include "settings.h"
 
@@ -40,9 +42,9 @@ typedef struct PlannerCall
 typedef struct Planning
 {
 	BhjSteering steering;
-	bool has_not_in;	/* it has a NOT IN that could be a join */
-	bool not_in_guards; /* ... but some NOT IN has to stay where it is */
-	BhjSurvey *survey;	/* for bhj.advise(), or NULL */
+	bool has_not_in;	  /* it has a NOT IN that could be a join */
+	bool not_in_is_guard; /* ... but some NOT IN has to stay where it is */
+	BhjSurvey *survey;	  /* for bhj.advise(), or NULL */
 	PlannedStmt *plan;
 	BhjJoinCounts joins;
 } Planning;
@@ -120,8 +122,8 @@ replan_not_in(Planning *plain, Planning *rewritten, Query *copy, const PlannerCa
 	int joins;
 	int gained_hints;
 
-	if (plain->not_in_guards || (plain_cost < MIN_COST_TO_REPLAN && !bhj_force &&
-								 !bhj_has_broadcast_hint(plain->steering.hints)))
+	if (plain->not_in_is_guard || (plain_cost < MIN_COST_TO_REPLAN && !bhj_force &&
+								   !bhj_has_broadcast_hint(plain->steering.hints)))
 		return plain;
 
 	joins = bhj_rewrite_not_in(copy);
@@ -283,7 +285,7 @@ bhj_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input_re
 		if (planning->survey != NULL)
 			bhj_survey_level(planning->survey, planning->steering.hints, root);
 		if (planning->has_not_in && bhj_not_in_is_guard(root))
-			planning->not_in_guards = true;
+			planning->not_in_is_guard = true;
 	}
 }
 

@@ -7,7 +7,7 @@
 
 #include "executor/plan.h"
 #include "planner/estimate/estimate.h"
-#include "planner/planner.h"
+#include "planner/join_path.h"
 
 /* The part that a pair of relations' serial and parallel paths have in common. */
 typedef struct BhjJoin
@@ -53,34 +53,10 @@ extern bool bhj_is_variable(PlannerInfo *root, const RelOptInfo *rel);
 extern void bhj_use_variable(BhjJoin *join, BhjDemand demand);
 extern void bhj_unfilter_scan(const BhjJoin *join, Plan *scan);
 
-/* scan_plan.c */
-extern bool bhj_is_heap_scan(PlannerInfo *root, Index relid);
-extern List *bhj_input_paths(PlannerInfo *root, RelOptInfo *rel, bool partial);
-extern Plan *bhj_plan_batch_input(PlannerInfo *root, Plan *plan, const Path *path);
-
-/* driver.c */
+/* leader_build.c */
 extern bool bhj_may_be_partial(const BhjJoinRequest *request);
 extern Path *bhj_leader_input(const BhjJoinRequest *request, Cost *cost);
 extern bool bhj_needs_guard(const BhjJoin *join);
 extern bool bhj_may_collect_early(const BhjJoin *join, Path *probe);
-
-/* subpaths.c */
-extern List *bhj_subpaths(Path *path);
-
-/* reuse.c */
-extern void bhj_assign_reuse_ids(const PlannedStmt *stmt, List *exchanges);
-
-/* finish.c */
-extern List *bhj_plan_children(const Plan *plan);
-
-/* sort_bound.c */
-extern void bhj_pass_sort_bound(const Limit *limit);
-
-/* effects.c */
-extern bool bhj_is_volatile(PlannerInfo *root, Node *expr);
-extern bool bhj_has_exec_param(Node *expr);
-extern bool bhj_row_can_fail(Node *expr);
-extern bool bhj_expr_can_fail(Node *expr);
-extern bool bhj_plan_cannot_fail(const Plan *plan);
 
 #endif

@@ -6,12 +6,13 @@
  */
 #include "postgres.h"
 
-#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 #include "utils/lsyscache.h"
 
+#include "compat.h"
+#include "planner/effects.h"
 #include "planner/join.h"
 
 typedef struct RankedQual

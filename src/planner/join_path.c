@@ -9,9 +9,10 @@
 #include "access/htup_details.h"
 #include "miscadmin.h"
 #include "optimizer/cost.h"
-#include "optimizer/pathnode.h"
 
+#include "compat.h"
 #include "planner/cost.h"
+#include "planner/scan_plan.h"
 #include "settings.h"
 
 #define LATERAL_REFUSAL "one side depends on a LATERAL reference"
@@ -302,6 +303,6 @@ bhj_join_paths(const BhjJoinRequest *request)
 	if (partial.probe != NULL)
 		offer.partial = make_partial_path(request, join, &partial);
 	if (offer.serial == NULL && offer.partial == NULL)
-		offer.refusal = "building it would take more memory than the run-time limit";
+		offer.refusal = BHJ_MEMORY_REFUSAL;
 	return offer;
 }

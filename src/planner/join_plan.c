@@ -10,9 +10,12 @@
 #include "parser/parsetree.h"
 #include "utils/lsyscache.h"
 
+#include "compat.h"
 #include "executor/matcher.h"
+#include "planner/effects.h"
 #include "planner/hooks.h"
 #include "planner/join.h"
+#include "planner/scan_plan.h"
 
 /* A build side that might turn out to be needless may cost this share of the probe side. */
 #define EARLY_BUILD_SHARE 0.2
@@ -140,9 +143,8 @@ order_join_filter(PlannerInfo *root, const BhjJoin *join)
 {
 	int scan_filters = join->variable ? list_length(join->build.rel->baserestrictinfo) : 0;
 
-	return list_concat(
-		bhj_order_quals(root, list_truncate(list_copy(join->join_filter), scan_filters)),
-		bhj_order_quals(root, list_copy_tail(join->join_filter, scan_filters)));
+	return list_concat(bhj_order_quals(root, list_copy_head(join->join_filter, scan_filters)),
+					   bhj_order_quals(root, list_copy_tail(join->join_filter, scan_filters)));
 }
 
 /* Core may replace the target list afterwards, so nothing else is derived from it. */

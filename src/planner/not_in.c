@@ -6,24 +6,20 @@
  *
  *	  NOT EXISTS (SELECT FROM (S) s WHERE (x = s.y) IS NOT FALSE)
  *
- * whatever is NULL or empty.  bhj_join_paths() recognizes that join clause as a null-aware key.
+ * whatever is NULL or empty.  join_clauses.c recognizes that join clause as a null-aware key.
  */
 #include "postgres.h"
 
-#include "access/transam.h"
-#include "catalog/pg_proc.h"
-#include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
-#include "optimizer/clauses.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 #include "parser/parse_relation.h"
 #include "rewrite/rewriteManip.h"
 #include "utils/lsyscache.h"
 
-#include "planner/join.h"
+#include "planner/effects.h"
 #include "planner/not_in.h"
 
 typedef struct Search

@@ -19,7 +19,10 @@
 #include "optimizer/tlist.h"
 #include "parser/parsetree.h"
 
-#include "planner/join.h"
+#include "executor/plan.h"
+#include "planner/children.h"
+#include "planner/effects.h"
+#include "planner/finish.h"
 
 typedef struct Signature
 {

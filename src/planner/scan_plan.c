@@ -19,6 +19,8 @@
 #include "utils/rel.h"
 
 #include "planner/cost.h"
+#include "planner/effects.h"
+#include "planner/scan_plan.h"
 
 bool
 bhj_is_heap_scan(PlannerInfo *root, Index relid)
@@ -30,7 +32,9 @@ bhj_is_heap_scan(PlannerInfo *root, Index relid)
 	return is_heap;
 }
 
-/* Has an index displaced the sequential scan?  Another extension's path may mean that it is wrong.
+/*
+ * Has an index displaced the sequential scan?  If another extension's path did, a sequential scan
+ * might not give the right rows.
  */
 static bool
 has_only_index_scans(List *paths)
@@ -51,8 +55,7 @@ has_only_index_scans(List *paths)
 	return paths != NIL;
 }
 
-/* A relation's paths, with the sequential scan that was too dear for core but may not be in
- * batches. */
+/* A relation's paths, plus a sequential scan that core found too dear: batches make it cheaper. */
 List *
 bhj_input_paths(PlannerInfo *root, RelOptInfo *rel, bool partial)
 {

@@ -9,7 +9,8 @@
 #include "optimizer/optimizer.h"
 
 #include "batch/expr.h"
-#include "planner/join.h"
+#include "executor/plan.h"
+#include "planner/finish.h"
 
 #define MAX_BOUND 10000
 

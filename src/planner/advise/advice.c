@@ -65,7 +65,7 @@ explain_omission(StringInfo reason, StringInfo advice, const BhjCandidate *candi
 		return;
 	}
 	else if (too_large)
-		bhj_say(reason, "building it would take more memory than the run-time limit");
+		bhj_say(reason, BHJ_MEMORY_REFUSAL);
 	else if (candidate->demand == BHJ_HINTED)
 		bhj_say(reason, "its hint conflicts with another");
 	else

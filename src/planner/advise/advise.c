@@ -120,8 +120,7 @@ report_citus_tables(ReturnSetInfo *result, List *tables)
 	foreach(cell, tables)
 	{
 		char *columns[ADVISE_COLUMNS] = {
-			[COLUMN_RELATION] = DatumGetCString(
-				DirectFunctionCall1(regclassout, ObjectIdGetDatum(lfirst_oid(cell)))),
+			[COLUMN_RELATION] = bhj_table_name(lfirst_oid(cell)),
 			[COLUMN_BASIS] = "none",
 			[COLUMN_BROADCAST] = "false",
 			[COLUMN_REASON] = "it is a Citus table: its shards decide, each on its own node",

@@ -12,9 +12,7 @@
 #include "lib/stringinfo.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
-#include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
-#include "optimizer/pathnode.h"
 #include "parser/parsetree.h"
 #include "rewrite/rewriteManip.h"
 #include "statistics/statistics.h"
@@ -56,8 +54,9 @@ bhj_say(StringInfo text, const char *format, ...)
 		appendStringInfo(text, "%s%s", text->len > 0 ? " " : "", sentence.data);
 }
 
-static char *
-table_name(Oid relid)
+/* As the user would write it: quoted, and qualified unless it is on the search path. */
+char *
+bhj_table_name(Oid relid)
 {
 	return DatumGetCString(DirectFunctionCall1(regclassout, ObjectIdGetDatum(relid)));
 }
@@ -85,7 +84,7 @@ side_name(PlannerInfo *root, RelOptInfo *rel)
 		RangeTblEntry *rte = planner_rt_fetch(i, root);
 
 		if (rte->rtekind == RTE_RELATION)
-			names = lappend(names, makeString(table_name(rte->relid)));
+			names = lappend(names, makeString(bhj_table_name(rte->relid)));
 		else if (rte->rtekind != RTE_JOIN)
 			names = lappend(names, makeString(rte->eref->aliasname));
 	}
@@ -178,7 +177,7 @@ deparse(const Source *source, Node *expression)
 static void
 suggest_statistics(StringInfo advice, const Source *source, const char *purpose, const char *on)
 {
-	char *table = table_name(source->rte->relid);
+	char *table = bhj_table_name(source->rte->relid);
 	char *name = psprintf("%s_%08x", get_rel_name(source->rte->relid),
 						  hash_bytes((const unsigned char *) on, (int) strlen(on)));
 
@@ -305,9 +304,9 @@ advise_on_estimate(StringInfo advice, PlannerInfo *root, RelOptInfo *rel)
 		}
 		else if (isinf(bound.rows))
 			bhj_say(advice, "Run ANALYZE %s, or set its use_remote_estimate option.",
-					table_name(source->rte->relid));
+					bhj_table_name(source->rte->relid));
 		else if (lacks_statistics(source))
-			bhj_say(advice, "Run ANALYZE %s.", table_name(source->rte->relid));
+			bhj_say(advice, "Run ANALYZE %s.", bhj_table_name(source->rte->relid));
 		else if (!(bound.grounds & BHJ_GROUND_REMOTE))
 			advise_on_filters(advice, source);
 	}

@@ -17,6 +17,7 @@ typedef struct BhjSideNotes
 } BhjSideNotes;
 
 extern BhjSideNotes bhj_take_side_notes(PlannerInfo *root, RelOptInfo *rel);
+extern char *bhj_table_name(Oid relid);
 extern void bhj_say(StringInfo text, const char *format, ...) pg_attribute_printf(2, 3);
 
 #endif

@@ -25,8 +25,7 @@
 /* Core guesses 32 bytes, as for any other type.  This holds 16 digits. */
 #define NUMERIC_WIDTH 12
 
-/* ANALYZE's rule: with more distinct values than this for each row, their number grows with rows.
- */
+/* ANALYZE's rule: beyond this many distinct values per row, their number grows with the rows. */
 #define GROWING_DISTINCT_FRACTION 0.1
 
 /* A value that is expected to occur this often is sure to occur. */
@@ -156,8 +155,8 @@ bhj_statistics_profile(PlannerInfo *root, Node *expression, BhjProfile *profile)
 }
 
 /* Adds the rows of a partition or of a branch of a UNION.  The whole starts as zeros. */
-void
-bhj_merge_profile(BhjProfile *whole, const BhjProfile *part)
+static void
+merge_profile(BhjProfile *whole, const BhjProfile *part)
 {
 	double old_values = bhj_profile_values(whole);
 	double new_values = bhj_profile_values(part);
@@ -210,7 +209,7 @@ children_profile(PlannerInfo *root, RelOptInfo *rel, Var *var, BhjValueForm form
 			continue;
 		part = bhj_profile(root, list_nth(child->translated_vars, var->varattno - 1), form);
 		bhj_resize_profile(&part, bound.rows);
-		bhj_merge_profile(&whole, &part);
+		merge_profile(&whole, &part);
 	}
 	return whole.rows > 0 ? whole : bhj_default_profile((Node *) var, 0);
 }
@@ -290,7 +289,7 @@ output_profile(PlannerInfo *subroot, Var *var, BhjValueForm form, double rows)
 		if (operand == NULL || operand->subroot == NULL)
 			continue;
 		part = output_profile(operand->subroot, var, form, bhj_bound_query(operand->subroot).rows);
-		bhj_merge_profile(&profile, &part);
+		merge_profile(&profile, &part);
 	}
 
 	/* Grouping on a column loses none of its values. */
@@ -323,7 +322,7 @@ values_profile(PlannerInfo *root, RangeTblEntry *rte, Var *var, BhjValueForm for
 			root, bhj_strip_labels(list_nth(lfirst(cell), var->varattno - 1)), form);
 
 		bhj_resize_profile(&part, 1);
-		bhj_merge_profile(&whole, &part);
+		merge_profile(&whole, &part);
 	}
 	return whole;
 }

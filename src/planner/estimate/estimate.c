@@ -19,7 +19,7 @@
 /* How near the rows must be to the combinations of their keys to be taken for one of each. */
 #define GRID_TOLERANCE 0.02
 
-/* In the order of BhjGround. */
+/* In the order of BhjGround.  variable_join.c names the last itself. */
 static const char *const ground_names[] = {
 	"statistics",	   "size on disk",	"remote estimate",
 	"known row count", "declared rows", "corrected row count",

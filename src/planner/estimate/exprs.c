@@ -13,7 +13,6 @@
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
-#include "optimizer/pathnode.h"
 #include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/fmgroids.h"
@@ -250,7 +249,7 @@ returns_an_argument(Node *node)
 }
 
 static BhjProfile
-set_profile(PlannerInfo *root, Node *call, List *arguments, BhjProfile result)
+set_returning_profile(PlannerInfo *root, Node *call, List *arguments, BhjProfile result)
 {
 	Oid function = function_of(call);
 	int grounds = 0;
@@ -367,7 +366,7 @@ bhj_computed_profile(PlannerInfo *root, Node *expression, BhjValueForm form)
 	if (IsA(expression, Aggref))
 		return aggregate_profile(root, (Aggref *) expression, arguments.profiles, result, length);
 	if (expression_returns_set(expression))
-		return set_profile(root, expression, arguments.profiles, result);
+		return set_returning_profile(root, expression, arguments.profiles, result);
 	if (contain_volatile_functions(expression))
 	{
 		result.rows = result.distinct = INFINITY;

@@ -298,8 +298,7 @@ apply_stretch(BhjProfile *profile, Selectivity share)
 
 /*
  * Applies those of a relation's filters that read this column alone, or one that runs parallel to
- * it.  They remove whole values,
- * whereas the others remove some rows of every value.
+ * it.  They remove whole values, whereas the others remove some rows of every value.
  */
 void
 bhj_apply_filters(PlannerInfo *root, Var *var, List *filters, BhjProfile *profile)

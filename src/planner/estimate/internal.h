@@ -63,11 +63,10 @@ typedef struct BhjRelCache
 typedef struct BhjQueryCache
 {
 	PlannerInfo *root;
-	bool has_doubts;
-	List *opaque_joins; /* RestrictInfos */
-	List
-		*blind_classes; /* of the equivalence classes, those that have members with no statistics */
-	List *profiles;		/* BhjCachedProfiles of other expressions than Vars */
+	bool doubts_listed;	 /* the next two are filled in */
+	List *opaque_joins;	 /* RestrictInfos */
+	List *blind_classes; /* equivalence classes with members that lack statistics */
+	List *profiles;		 /* BhjCachedProfiles of expressions other than Vars */
 	BhjRelCache rels[FLEXIBLE_ARRAY_MEMBER];
 } BhjQueryCache;
 
@@ -94,7 +93,6 @@ extern List *bhj_live_children(PlannerInfo *root, RelOptInfo *rel);
 extern BhjProfile bhj_profile(PlannerInfo *root, Node *expression, BhjValueForm form);
 extern BhjProfile bhj_default_profile(Node *expression, double rows);
 extern bool bhj_statistics_profile(PlannerInfo *root, Node *expression, BhjProfile *profile);
-extern void bhj_merge_profile(BhjProfile *whole, const BhjProfile *part);
 extern void bhj_resize_profile(BhjProfile *profile, double rows);
 extern double bhj_count_groups(PlannerInfo *root, List *expressions, double rows);
 

@@ -26,7 +26,6 @@
 #include "storage/bufmgr.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
-#include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/selfuncs.h"
 #include "utils/syscache.h"
@@ -363,7 +362,7 @@ find_doubts(PlannerInfo *root, BhjQueryCache *cache)
 			cache->blind_classes =
 				lappend(cache->blind_classes, memcpy(palloc(sizeof(found)), &found, sizeof(found)));
 	}
-	cache->has_doubts = true;
+	cache->doubts_listed = true;
 	MemoryContextSwitchTo(caller);
 }
 
@@ -375,7 +374,7 @@ guessed_reduction(PlannerInfo *root, Relids relids)
 	double factor = 1;
 	ListCell *cell;
 
-	if (!cache->has_doubts)
+	if (!cache->doubts_listed)
 		find_doubts(root, cache);
 
 	foreach(cell, cache->opaque_joins)

@@ -14,9 +14,6 @@
 
 #include "planner/hints/hint.h"
 
-#define HINT_OPENER "/*+"
-#define HINT_OPENER_LENGTH 3
-
 /* Returns the end of the comment that starts at "text", or "text" if none does. */
 const char *
 bhj_skip_comment(const char *text)
@@ -53,9 +50,9 @@ append_comments(List *comments, const char *gap, const char *gap_end)
 	{
 		const char *end = bhj_skip_comment(gap);
 
-		if (strncmp(gap, HINT_OPENER, HINT_OPENER_LENGTH) == 0)
+		if (strncmp(gap, BHJ_HINT_OPENER, strlen(BHJ_HINT_OPENER)) == 0)
 		{
-			const char *body = gap + HINT_OPENER_LENGTH;
+			const char *body = gap + strlen(BHJ_HINT_OPENER);
 
 			comments = lappend(comments, pnstrdup(body, end - strlen("*/") - body));
 		}
@@ -151,7 +148,7 @@ static bool
 has_hint_opener(const char *text, const char *end)
 {
 	while ((text = memchr(text, '/', end - text)) != NULL)
-		if (strncmp(text++, HINT_OPENER, HINT_OPENER_LENGTH) == 0)
+		if (strncmp(text++, BHJ_HINT_OPENER, strlen(BHJ_HINT_OPENER)) == 0)
 			return true;
 	return false;
 }

@@ -7,6 +7,8 @@
 
 #include "nodes/pathnodes.h"
 
+#define BHJ_HINT_OPENER "/*+"
+
 /* In order of priority.  All but the last ask for a join method. */
 typedef enum BhjHintKind
 {

@@ -79,8 +79,8 @@ skip_space(Parser *parser)
 
 		if (scanner_isspace(*start))
 			parser->next++;
-		else if (strncmp(start, "/*+", 3) == 0)
-			parser->next += 3;
+		else if (strncmp(start, BHJ_HINT_OPENER, strlen(BHJ_HINT_OPENER)) == 0)
+			parser->next += strlen(BHJ_HINT_OPENER);
 		else if (strncmp(start, "*/", 2) == 0)
 			parser->next += 2;
 		else if ((parser->next = bhj_skip_comment(start)) == start)

@@ -23,6 +23,7 @@
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 
+#include "planner/children.h"
 #include "planner/hints/steer.h"
 #include "planner/join.h"
 #include "settings.h"
@@ -215,9 +216,7 @@ bhj_find_broadcast_hint(BhjSteering *steering, const BhjJoinRequest *request)
 	return strongest;
 }
 
-/*
- * Adds the weights of the hints that this method would follow to a rank, and returns those hints.
- */
+/* Returns the hints that this method would follow, and adds their weights to a rank. */
 static List *
 add_hints_to_rank(const Level *level, const BhjJoinRequest *request, BhjHintKind method, Rank *rank)
 {
@@ -559,7 +558,7 @@ bhj_steer_join(BhjSteering *steering, const BhjJoinRequest *request)
 static void
 note_followed_hints(const Level *level, Path *path)
 {
-	List *inputs = IS_JOIN_REL(path->parent) ? bhj_subpaths(path) : NIL;
+	List *inputs = IS_JOIN_REL(path->parent) ? bhj_path_children(path) : NIL;
 	bool is_broadcast = bhj_is_join_path(path);
 	Relids outer;
 	Relids inner;

@@ -6,7 +6,7 @@
 #define BHJ_STEER_H
 
 #include "planner/hints/hint.h"
-#include "planner/planner.h"
+#include "planner/join_path.h"
 
 /* The state of one planning.  The caller zeroes it and sets the first two fields. */
 typedef struct BhjSteering

@@ -1,12 +1,11 @@
 /*
- * planner.h
- *	  What the planner hooks ask of the code that makes bhj's paths and plans.
+ * join_path.h
+ *	  Asks for the broadcast paths of one pairing of relations.
  */
-#ifndef BHJ_PLANNER_H
-#define BHJ_PLANNER_H
+#ifndef BHJ_JOIN_PATH_H
+#define BHJ_JOIN_PATH_H
 
 #include "nodes/pathnodes.h"
-#include "nodes/plannodes.h"
 
 /* Why a broadcast is being considered. */
 typedef enum BhjDemand
@@ -36,21 +35,9 @@ typedef struct BhjJoinOffer
 	const char *refusal; /* if both are: why, as a lower-case phrase */
 } BhjJoinOffer;
 
+#define BHJ_MEMORY_REFUSAL "building it would take more memory than the run-time limit"
+
 extern BhjJoinOffer bhj_join_paths(const BhjJoinRequest *request);
 extern bool bhj_is_join_path(const Path *path);
-
-/* For create_upper_paths_hook at UPPERREL_GROUP_AGG. */
-extern void bhj_add_aggregate_paths(PlannerInfo *root, RelOptInfo *input_rel,
-									RelOptInfo *grouped_rel, GroupPathExtraData *extra);
-
-/* The broadcast hash joins in a plan. */
-typedef struct BhjJoinCounts
-{
-	int all;
-	int null_aware;
-} BhjJoinCounts;
-
-/* The last step for a statement in which a bhj path was offered. */
-extern BhjJoinCounts bhj_finish_plan(PlannedStmt *stmt);
 
 #endif

@@ -1,5 +1,5 @@
 /*
- * driver.c
+ * leader_build.c
  *	  Lets a join be parallel although only the leader may read its build side.
  *
  * The leader collects such a side when the Gather starts, which is earlier than any serial plan
@@ -17,7 +17,9 @@
 #include "optimizer/restrictinfo.h"
 #include "parser/parsetree.h"
 
+#include "planner/children.h"
 #include "planner/cost.h"
+#include "planner/effects.h"
 
 /* The level that may put its own nodes between a Gather and this level's partial paths. */
 static PlannerInfo *
@@ -175,7 +177,7 @@ any_path(Path *path, PlannerInfo *root, bool (*test)(const Path *, PlannerInfo *
 	check_stack_depth();
 	if (test(path, root))
 		return true;
-	foreach(cell, bhj_subpaths(path))
+	foreach(cell, bhj_path_children(path))
 	{
 		if (any_path(lfirst(cell), IsA(path, SubqueryScanPath) ? path->parent->subroot : root,
 					 test))

@@ -1,14 +1,15 @@
 /*
- * subpaths.c
- *	  The inputs of a path of a read-only query, for which core has no walker.
+ * children.c
+ *	  The inputs of a path or of a plan, for which core has no walker.
  */
 #include "postgres.h"
 
-#include "planner/join.h"
+#include "compat.h"
+#include "planner/children.h"
 
-/* Those of a SubqueryScanPath belong to its relation's subroot. */
+/* For a read-only query.  Those of a SubqueryScanPath belong to its relation's subroot. */
 List *
-bhj_subpaths(Path *path)
+bhj_path_children(Path *path)
 {
 	switch (nodeTag(path))
 	{
@@ -59,4 +60,26 @@ bhj_subpaths(Path *path)
 		default:
 			return NIL;
 	}
+}
+
+/* InitPlans, SubPlans and the inputs of BitmapAnd and BitmapOr are left out. */
+List *
+bhj_plan_children(const Plan *plan)
+{
+	List *children = NIL;
+
+	if (outerPlan(plan) != NULL)
+		children = lappend(children, outerPlan(plan));
+	if (innerPlan(plan) != NULL)
+		children = lappend(children, innerPlan(plan));
+
+	if (IsA(plan, Append))
+		return list_concat(children, ((const Append *) plan)->appendplans);
+	if (IsA(plan, MergeAppend))
+		return list_concat(children, ((const MergeAppend *) plan)->mergeplans);
+	if (IsA(plan, CustomScan))
+		return list_concat(children, ((const CustomScan *) plan)->custom_plans);
+	if (IsA(plan, SubqueryScan))
+		return lappend(children, ((const SubqueryScan *) plan)->subplan);
+	return children;
 }

@@ -141,10 +141,6 @@ can_fail(Node *node, void *context)
 				return true;
 			break;
 		case T_FuncExpr:
-			if (((FuncExpr *) node)->funcformat == COERCE_IMPLICIT_CAST &&
-				((FuncExpr *) node)->funcresulttype == NUMERICOID)
-				break;
-			/* FALLTHROUGH */
 		case T_ScalarArrayOpExpr:
 		case T_DistinctExpr:
 		case T_NullIfExpr:

@@ -6,7 +6,11 @@ SELECT g AS id, nullif(g % 250, 17) AS a, nullif(g % 250, 17)::varchar AS t, g %
 FROM generate_series(1, 5000) g;
 CREATE VIEW absent AS SELECT * FROM fact WHERE a NOT IN (SELECT a FROM dim);
 CREATE SEQUENCE calls;
-ANALYZE dim, nulls, fact;
+CREATE TYPE share AS (parts int);
+CREATE FUNCTION size(share) RETURNS numeric IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN 10 / $1.parts; END';
+CREATE CAST (share AS numeric) WITH FUNCTION size AS IMPLICIT;
+CREATE TABLE shares AS SELECT id, b, ROW(b)::share AS s FROM fact;
+ANALYZE dim, nulls, fact, shares;
 -- query
 SELECT id FROM fact WHERE a <> ALL (SELECT a FROM dim WHERE b > 1);
 -- query
@@ -50,6 +54,8 @@ SELECT id FROM fact WHERE b > 9 AND a NOT IN (SELECT 1 / b FROM dim);
 SELECT id FROM fact WHERE b NOT IN (SELECT a FROM dim) AND 10 / b > 2;
 -- query: declined (NOT IN guards a division in the scan, from inside a subquery)
 SELECT id FROM (SELECT * FROM fact WHERE b NOT IN (SELECT a FROM dim)) s WHERE 10 / b > 2;
+-- query: declined (NOT IN guards a user's implicit cast)
+SELECT id FROM shares WHERE b NOT IN (SELECT a FROM dim) AND s > 2.5;
 -- query: optional (NOT IN guards a division in a join)
 SELECT id FROM fact f JOIN dim d ON d.a = 12 / f.b WHERE f.b NOT IN (SELECT a FROM dim);
 -- query: optional (NOT IN guards a division below an outer join)

@@ -81,6 +81,17 @@ RETURNS text AS 'MODULE_PATHNAME', 'bhj_value' LANGUAGE C STABLE PARALLEL SAFE C
 COMMENT ON FUNCTION bhj.value(text, "any", text, text) IS
     'look a key up in a broadcast variable, for a text result';
 
+-- These types convert to text implicitly, and so would not reach the polymorphic function.
+CREATE FUNCTION bhj.value(name text, key "any", column_name text, otherwise bpchar)
+RETURNS bpchar AS 'MODULE_PATHNAME', 'bhj_value' LANGUAGE C STABLE PARALLEL SAFE COST 5;
+COMMENT ON FUNCTION bhj.value(text, "any", text, bpchar) IS
+    'look a key up in a broadcast variable, for a char(n) result';
+
+CREATE FUNCTION bhj.value(name text, key "any", column_name text, otherwise "char")
+RETURNS "char" AS 'MODULE_PATHNAME', 'bhj_value' LANGUAGE C STABLE PARALLEL SAFE COST 5;
+COMMENT ON FUNCTION bhj.value(text, "any", text, "char") IS
+    'look a key up in a broadcast variable, for a "char" result';
+
 CREATE FUNCTION bhj.unpersist(name text) RETURNS void
 AS 'MODULE_PATHNAME', 'bhj_unpersist' LANGUAGE C VOLATILE;
 COMMENT ON FUNCTION bhj.unpersist(text) IS

@@ -28,6 +28,17 @@ SELECT bhj.value('v', 1, 'nothing', '');
 SELECT bhj.value('v', 1, NULL, '');
 SELECT bhj.value('pg_class', 1, 'relname', '');
 
+-- Of the types that convert to text, char(n) keeps its padding and "char" its type.
+SELECT bhj.broadcast('codes', $$SELECT 1 AS k, 'ab'::char(4) AS padded, 'r'::"char" AS kind$$, '{k}');
+SELECT k, format('[%s]', bhj.value('codes', k, 'padded', '?'::char(4))) AS padded,
+       bhj.value('codes', k, 'kind', '?'::"char") AS kind
+FROM generate_series(1, 2) k;
+SELECT pg_typeof(bhj.value('codes', 1, 'kind', '?'::"char")) AS char,
+       pg_typeof(bhj.value('codes', 1, 'padded', '?')) AS literal,
+       pg_typeof(bhj.value('codes', 1, 'padded', NULL)) AS null,
+       pg_typeof(bhj.value('codes', 1, 'padded', '?'::varchar)) AS varchar,
+       pg_typeof(bhj.value('codes', 1, 'padded', '?'::name)) AS name;
+
 -- Several key columns, and a key with several rows.
 SELECT bhj.broadcast('pairs', $$VALUES (1, 'a', 10), (1, 'b', 20), (2, 'a', 30), (2, 'a', 40)$$,
                      '{column2, column1}');

@@ -43,11 +43,7 @@ bhj_copy_value(Datum value, BhjType type, MemoryContext memory)
 	Size size;
 
 	if (type.by_value)
-	{
-		int unused_bits = (int) (sizeof(Datum) - type.length) * BITS_PER_BYTE;
-
-		return (Datum) ((int64) (value << unused_bits) >> unused_bits);
-	}
+		return bhj_sign_extend(value, type.length);
 
 	/* Expanded and indirect values point into memory that is not ours to keep. */
 	if (type.length == -1 && VARATT_IS_EXTERNAL(source) && !VARATT_IS_EXTERNAL_ONDISK(source))
@@ -61,6 +57,13 @@ bhj_copy_value(Datum value, BhjType type, MemoryContext memory)
 
 	size = bhj_value_size(source, type.length);
 	return PointerGetDatum(memcpy(MemoryContextAlloc(memory, size), source, size));
+}
+
+/* Like repalloc_huge, but an array that is NULL is allocated in the given context. */
+void *
+bhj_resize(void *array, Size size, MemoryContext memory)
+{
+	return array == NULL ? MemoryContextAllocHuge(memory, size) : repalloc_huge(array, size);
 }
 
 BhjVector

@@ -104,6 +104,7 @@ typedef struct BhjBatchMaker
 extern uint64 bhj_next_id(void);
 extern BhjType bhj_type(Oid type);
 extern Datum bhj_copy_value(Datum value, BhjType type, MemoryContext memory);
+extern void *bhj_resize(void *array, Size size, MemoryContext memory);
 
 extern BhjVector bhj_vector_create(MemoryContext memory);
 extern BhjSelection bhj_select_all(BhjRow *rows, int count);
@@ -152,6 +153,15 @@ static inline bool
 bhj_is_null(BhjVector vector, size_t row)
 {
 	return vector.nulls != NULL && vector.nulls[row];
+}
+
+/* A value of the given length in bytes, as a vector holds it. */
+static inline Datum
+bhj_sign_extend(Datum value, int length)
+{
+	int unused_bits = (int) (sizeof(Datum) - length) * BITS_PER_BYTE;
+
+	return (Datum) ((int64) (value << unused_bits) >> unused_bits);
 }
 
 /* The bytes that a value passed by reference takes as it is, TOASTed or not. */

@@ -12,7 +12,6 @@
 #include "optimizer/optimizer.h"
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
 
 #include "batch/decimal.h"
 #include "batch/expr_internal.h"

@@ -25,8 +25,7 @@ typedef struct BhjExpr BhjExpr;
 
 struct BhjExpr
 {
-	/* The result lasts until the next call, or the end of the batch.  The selection is not empty.
-	 */
+	/* The selection is not empty.  The result lasts until the next call or the batch's end. */
 	BhjVector (*eval)(BhjExpr *expr, const BhjBatch *batch, BhjSelection selection);
 
 	/* Optional: narrows the batch to the rows for which a boolean is true. */

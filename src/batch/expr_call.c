@@ -122,10 +122,8 @@ choose_loop(Oid function)
 static inline bool
 int_result(int64 value, int length, Datum *result)
 {
-	int unused_bits = (int) (sizeof(int64) - length) * BITS_PER_BYTE;
-
 	*result = Int64GetDatum(value);
-	return (int64) (*result << unused_bits) >> unused_bits == value;
+	return bhj_sign_extend(*result, length) == *result;
 }
 
 static inline float8

@@ -46,6 +46,8 @@ extern BhjExpr *bhj_compile_call(BhjExprScope *scope, Expr *expr, Oid function, 
 /* expr_compare.c */
 extern bool bhj_has_comparison(Oid opno, Oid collation, bool *decimal);
 extern BhjExpr *bhj_make_comparison(Oid opno, Oid collation, BhjExpr *left, BhjExpr *right);
+
+/* expr_set.c */
 extern BhjExpr *bhj_compile_word_set(BhjExprScope *scope, ScalarArrayOpExpr *expr);
 
 /* expr_like.c */

@@ -68,12 +68,6 @@ load_keys(void *arg, int index, const uint32 *numbers, BhjSelection selection, B
 	return space;
 }
 
-static void *
-resize(void *array, Size size, MemoryContext memory)
-{
-	return array == NULL ? MemoryContextAllocHuge(memory, size) : repalloc_huge(array, size);
-}
-
 /* Short values are packed together, where palloc would more than double their size. */
 static Datum
 keep_value(BhjGroups *groups, Datum value, BhjType type)
@@ -103,8 +97,8 @@ save_keys(void *arg, const BhjVector *vectors, const uint32 *numbers, BhjSelecti
 
 		if (groups->capacity < capacity)
 		{
-			key->values = resize(key->values, capacity * sizeof(Datum), groups->memory);
-			key->nulls = resize(key->nulls, capacity * sizeof(bool), groups->memory);
+			key->values = bhj_resize(key->values, capacity * sizeof(Datum), groups->memory);
+			key->nulls = bhj_resize(key->nulls, capacity * sizeof(bool), groups->memory);
 		}
 		bhj_foreach_row(row, selection)
 		{
@@ -329,7 +323,7 @@ bhj_groups_reserve(BhjGroups *groups, uint32 capacity)
 	bhj_keymap_reserve(&groups->map, capacity);
 }
 
-/* It doubles when a batch might bring more groups than that. */
+/* How many groups there is room for.  This doubles when a batch might bring more. */
 uint32
 bhj_groups_capacity(const BhjGroups *groups)
 {

@@ -227,7 +227,7 @@ find(Deformer *deformer, int attribute, const BhjBatch *batch)
 	return place;
 }
 
-/* Reads a value of the given length, or if that is 0 or less, points to it. */
+/* Reads a value of the given width, or if that is 0 or less, points to it. */
 static pg_attribute_always_inline Datum
 read_value(const char *position, int width)
 {

@@ -192,22 +192,13 @@ bhj_keymap_freeze(BhjKeyMap *map)
 void
 bhj_keymap_reserve(BhjKeyMap *map, uint32 capacity)
 {
-	Size hash_bytes = capacity * sizeof(uint32);
-
 	Assert(capacity >= map->nkeys && capacity <= BHJ_MAX_KEYS);
 	bhj_keymap_freeze(map);
 	map->capacity = capacity;
-	map->hashes = map->hashes == NULL ? MemoryContextAllocHuge(map->memory, hash_bytes) :
-										repalloc_huge(map->hashes, hash_bytes);
+	map->hashes = bhj_resize(map->hashes, capacity * sizeof(uint32), map->memory);
 	map->slots = bhj_slots(
 		MemoryContextAllocHuge(map->memory, bhj_slot_count(capacity) * sizeof(uint32)), capacity);
 	bhj_keymap_fill_slots(map, map->slots);
-}
-
-Size
-bhj_keymap_bytes(const BhjKeyMap *map)
-{
-	return ((Size) map->nkeys + map->slots.count) * sizeof(uint32);
 }
 
 void

@@ -56,7 +56,6 @@ extern void bhj_keymap_insert(BhjKeyMap *map, const BhjKeyStore *store, const Bh
 							  BhjSelection selection, uint32 *numbers);
 extern void bhj_keymap_freeze(BhjKeyMap *map);
 extern void bhj_keymap_fill_slots(const BhjKeyMap *map, BhjSlots slots);
-extern Size bhj_keymap_bytes(const BhjKeyMap *map);
 extern void bhj_keymap_clear(BhjKeyMap *map);
 
 #endif

@@ -10,7 +10,6 @@
 #include <math.h>
 
 #include "catalog/pg_type.h"
-#include "nodes/nodeFuncs.h"
 #include "utils/array.h"
 #include "utils/float.h"
 #include "utils/fmgroids.h"
@@ -164,8 +163,7 @@ bhj_accumulator_reserve(BhjAccumulator *self, uint32 old_groups, uint32 groups)
 {
 	Size size = state_sizes[self->loop];
 
-	self->states = old_groups == 0 ? MemoryContextAllocHuge(self->memory, groups * size) :
-									 repalloc_huge(self->states, groups * size);
+	self->states = bhj_resize(old_groups > 0 ? self->states : NULL, groups * size, self->memory);
 	memset(self->states + old_groups * size, 0, (groups - old_groups) * size);
 }
 

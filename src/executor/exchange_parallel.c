@@ -96,7 +96,7 @@ offer_table(BhjBroadcast *broadcast, BhjRendezvous *rendezvous)
 
 		if (segment == NULL)
 			return;
-		memcpy(bhj_segment_data(segment), table->header, table->header->size);
+		memcpy(dsm_segment_address(segment), table->header, table->header->size);
 		bhj_broadcast_replace(broadcast, bhj_table_open_segment(segment));
 	}
 	bhj_rendezvous_publish(rendezvous, broadcast->table->segment);

@@ -6,8 +6,6 @@
  */
 #include "postgres.h"
 
-#include "executor/executor.h"
-
 #include "executor/exchange.h"
 #include "variable/variable.h"
 

@@ -32,7 +32,7 @@ bhj_explain_quals(const char *label, List *quals, PlanState *node, List *ancesto
 
 /* Shows a counter's average for each loop. */
 void
-bhj_explain_removed(const char *label, BhjCounter counter, PlanState *node, ExplainState *es)
+bhj_explain_removed(const char *label, BhjNodeCounter counter, PlanState *node, ExplainState *es)
 {
 	const Instrumentation *instrument = node->instrument;
 	double removed;

@@ -10,17 +10,17 @@
 #include "compat.h"
 
 /* The fields of Instrumentation that a node may use as it likes.  Core sums them over workers. */
-typedef enum BhjCounter
+typedef enum BhjNodeCounter
 {
 	BHJ_NFILTERED1,
 	BHJ_NFILTERED2,
 	BHJ_NTUPLES2
-} BhjCounter;
+} BhjNodeCounter;
 
 extern char *bhj_deparse(Node *expr, PlanState *node, List *ancestors, ExplainState *es);
 extern void bhj_explain_quals(const char *label, List *quals, PlanState *node, List *ancestors,
 							  ExplainState *es);
-extern void bhj_explain_removed(const char *label, BhjCounter counter, PlanState *node,
+extern void bhj_explain_removed(const char *label, BhjNodeCounter counter, PlanState *node,
 								ExplainState *es);
 extern void bhj_explain_size(const char *label, double bytes, ExplainState *es);
 

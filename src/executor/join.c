@@ -8,6 +8,7 @@
 
 #include "executor/explain.h"
 #include "executor/partitioned.h"
+#include "executor/run_hook.h"
 
 typedef enum JoinPhase
 {

@@ -14,8 +14,7 @@
 #include "executor/partitioned.h"
 #include "table/reader.h"
 
-/* With this much allowed for each row's share of the index, building stays within twice the budget.
- */
+/* Allowing this for each row's part of the index keeps building within twice the budget. */
 #define INDEX_BYTES_PER_ROW 18
 
 #define MIN_BUDGET ((Size) 32 * 1024)
@@ -104,8 +103,7 @@ bhj_partitioned_add(BhjPartitionedJoin *join, BhjBatch *batch)
 	partition_probe_rows(join, join->probe_side, batch);
 }
 
-/* Makes a task of each partition that has probe rows.  Without build, the exchange has that side.
- */
+/* Makes a task of each partition with probe rows.  Without build, the exchange has that side. */
 static void
 push_tasks(BhjPartitionedJoin *join, BhjPartitioner *build, BhjPartitioner *probe)
 {

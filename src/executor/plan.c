@@ -9,7 +9,7 @@
 #include "nodes/makefuncs.h"
 
 #include "executor/plan.h"
-#include "executor/producer.h"
+#include "executor/run_hook.h"
 #include "settings.h"
 
 /* A varlena, so that plans can be copied and sent to workers. */

@@ -31,9 +31,6 @@ typedef struct BhjRowOutput
 /* Only its address matters. */
 static const TupleTableSlotOps token_ops = {0};
 
-static ExecutorRun_hook_type previous_run_hook;
-static const EState *estate_read_to_end;
-
 void *
 bhj_producer_create(Size size, const CustomExecMethods *node_methods,
 					const BhjProducerMethods *methods)
@@ -181,30 +178,4 @@ bhj_producer_rescan(BhjProducer *producer)
 	producer->scope->execution = bhj_next_id();
 	if (producer->rows != NULL)
 		producer->rows->remaining.count = 0;
-}
-
-/* After an error this is left pointing at another statement, which errs on the careful side. */
-static void
-run_executor(QueryDesc *query, ScanDirection direction, uint64 count BHJ_RUN_PARAMETERS)
-{
-	const EState *outer = estate_read_to_end;
-
-	estate_read_to_end = count == 0 ? query->estate : NULL;
-	(previous_run_hook != NULL ? previous_run_hook : standard_ExecutorRun)(query, direction,
-																		   count BHJ_RUN_ARGUMENTS);
-	estate_read_to_end = outer;
-}
-
-void
-bhj_install_run_hook(void)
-{
-	previous_run_hook = ExecutorRun_hook;
-	ExecutorRun_hook = run_executor;
-}
-
-/* Has the client asked for all of the statement's rows, unlike FETCH or SELECT INTO? */
-bool
-bhj_run_reads_all(const EState *estate)
-{
-	return estate == estate_read_to_end;
 }

@@ -65,8 +65,6 @@ extern TupleTableSlot *bhj_producer_exec(CustomScanState *node);
 extern void bhj_producer_rescan(BhjProducer *producer);
 extern BhjProducer *bhj_producer_give_batches(PlanState *node);
 extern BhjBatch *bhj_token_batch(const TupleTableSlot *slot);
-extern void bhj_install_run_hook(void);
-extern bool bhj_run_reads_all(const EState *estate);
 
 /* input.c */
 

@@ -135,8 +135,10 @@ weaken(Pruning *pruning, Expr *clause, bool favorable)
 	return makeBoolExpr(junction->boolop, args, -1);
 }
 
-/* Core locks the ancestors to make a constraint, which a query of just the partition must not
- * await. */
+/*
+ * Core locks the ancestors to make a partition's constraint.  A query of just the partition must
+ * not wait for those locks.
+ */
 static bool
 lock_ancestors(List *ancestors)
 {

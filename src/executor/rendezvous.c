@@ -127,8 +127,7 @@ bhj_rendezvous_join(BhjRendezvous *rendezvous, int node, bool partial)
 	return joins;
 }
 
-/* For a collector that has run out of rows.  If it is not the last, it must contribute and leave.
- */
+/* For a collector that has run out of rows.  Unless it is last, it must contribute and leave. */
 bool
 bhj_rendezvous_is_last(BhjRendezvous *rendezvous)
 {

@@ -104,9 +104,9 @@ bhj_block_write(BufFile *file, const void *data, Size length)
 }
 
 #define report_damage(detail)                                                                      \
-	ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED),                                               \
-					errmsg("invalid block in temporary file of broadcast hash join"),              \
-					errdetail(detail), errhint("Check the storage that holds temporary files.")))
+	ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),                                                \
+			errmsg("invalid block in temporary file of broadcast hash join"), errdetail(detail),   \
+			errhint("Check the storage that holds temporary files."))
 
 /* Reads all of the bytes, or returns false if there are none and the file may end here. */
 static bool
@@ -144,8 +144,8 @@ static void
 decompress_piece(const char *stored, Size stored_length, char *into, Size length)
 {
 	if (decompressor == NULL && (decompressor = ZSTD_createDCtx()) == NULL)
-		ereport(ERROR, (errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"),
-						errdetail("Failed while creating a zstd decompression context.")));
+		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"),
+				errdetail("Failed while creating a zstd decompression context."));
 
 	if (ZSTD_decompressDCtx(decompressor, into, length, stored, stored_length) != length)
 		report_damage("The block could not be decompressed.");

@@ -202,8 +202,8 @@ bhj_segment_attach(dsm_handle handle)
 	BhjSegmentEntry *entry;
 
 	if (segment == NULL)
-		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-						errmsg("could not map dynamic shared memory segment")));
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("could not map dynamic shared memory segment"));
 
 	entry = find_entry(handle);
 	on_dsm_detach(segment, release_mapping, PointerGetDatum(entry));
@@ -227,10 +227,4 @@ bhj_segment_unpin(dsm_handle handle)
 
 	dsm_unpin_segment(handle);
 	add_references(entry, -1);
-}
-
-void *
-bhj_segment_data(dsm_segment *segment)
-{
-	return dsm_segment_address(segment);
 }

@@ -23,7 +23,4 @@ extern dsm_segment *bhj_segment_attach(dsm_handle handle);
 extern void bhj_segment_pin(dsm_segment *segment);
 extern void bhj_segment_unpin(dsm_handle handle);
 
-/* The caller's bytes, MAXALIGNed.  Detach with dsm_detach. */
-extern void *bhj_segment_data(dsm_segment *segment);
-
 #endif

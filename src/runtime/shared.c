@@ -76,9 +76,9 @@ bhj_shared(void)
 	LWLockRelease(AddinShmemInitLock);
 
 	if (refused)
-		ereport(LOG, (errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of shared memory for bhj"),
-					  errdetail("Broadcasts will not be shared or counted until the server is "
-								"restarted.")));
+		ereport(LOG, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of shared memory for bhj"),
+				errdetail("Broadcasts will not be shared or counted until the server is "
+						  "restarted."));
 	else
 		LWLockRegisterTranche(shared->lock.tranche, "Bhj");
 

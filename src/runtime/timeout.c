@@ -116,15 +116,13 @@ report_timeout(const BhjTimedWork *work, const Deadline *deadline)
 		bhj_stats_count_timeout();
 	RESUME_INTERRUPTS();
 
-	ereport(
-		ERROR,
-		(errcode(ERRCODE_QUERY_CANCELED),
-		 errmsg("canceling statement due to \"bhj.broadcast_timeout\" while broadcasting \"%s\"",
-				relation),
-		 errdetail_plural("The limit of %d ms was reached with %llu row collected.",
-						  "The limit of %d ms was reached with %llu rows collected.", rows,
-						  deadline->limit, (unsigned long long) rows),
-		 errhint("Increase \"bhj.broadcast_timeout\", or use the NO_BROADCAST hint.")));
+	ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED),
+			errmsg("canceling statement due to \"bhj.broadcast_timeout\" while broadcasting \"%s\"",
+				   relation),
+			errdetail_plural("The limit of %d ms was reached with %llu row collected.",
+							 "The limit of %d ms was reached with %llu rows collected.", rows,
+							 deadline->limit, (unsigned long long) rows),
+			errhint("Increase \"bhj.broadcast_timeout\", or use the NO_BROADCAST hint."));
 }
 
 static void

@@ -458,6 +458,6 @@ bhj_draft_write_shared(const BhjTableDraft *draft)
 
 	/* A segment from min_dynamic_shared_memory may have been used before. */
 	if (segment != NULL)
-		write_table(draft, memset(bhj_segment_data(segment), 0, draft->header->size));
+		write_table(draft, memset(dsm_segment_address(segment), 0, draft->header->size));
 	return segment;
 }

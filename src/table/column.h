@@ -74,9 +74,9 @@ bhj_set_code(void *codes, int width, size_t row, uint64 code)
 
 /* The value in one row that is not null. */
 static pg_attribute_always_inline Datum
-bhj_column_value(const BhjPackedColumn *column, int width, uint32 row)
+bhj_column_value(const BhjPackedColumn *column, uint32 row)
 {
-	uint64 number = column->base + bhj_get_code(column->codes, width, row);
+	uint64 number = column->base + bhj_get_code(column->codes, column->width, row);
 
 	return column->offsets ? PointerGetDatum(column->heap + column->offsets[number]) : number;
 }

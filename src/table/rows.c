@@ -52,8 +52,7 @@ static pg_noinline void
 enlarge(BhjBuffer *buffer, Size size, MemoryContext memory)
 {
 	buffer->capacity = Max(size + size / 2, MIN_BUFFER_SIZE);
-	buffer->data = buffer->data == NULL ? MemoryContextAllocHuge(memory, buffer->capacity) :
-										  repalloc_huge(buffer->data, buffer->capacity);
+	buffer->data = bhj_resize(buffer->data, buffer->capacity, memory);
 }
 
 /* Makes a buffer larger, and returns where its new part starts. */

@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "runtime/segment.h"
 #include "table/table.h"
 
 static const void *
@@ -60,7 +59,7 @@ bhj_table_open(void *bytes)
 BhjTable *
 bhj_table_open_segment(dsm_segment *segment)
 {
-	BhjTable *table = bhj_table_open(bhj_segment_data(segment));
+	BhjTable *table = bhj_table_open(dsm_segment_address(segment));
 
 	table->segment = segment;
 	return table;

@@ -33,7 +33,7 @@ create_directory(BhjShared *shared)
 
 	if (segment == NULL)
 		return;
-	new = memset(bhj_segment_data(segment), 0, size);
+	new = memset(dsm_segment_address(segment), 0, size);
 	LWLockInitialize(&new->lock, shared->lock.tranche);
 	ConditionVariableInit(&new->released);
 	pg_atomic_init_u64(&new->clock, 0);
@@ -82,7 +82,14 @@ bhj_directory(bool create)
 		return NULL;
 	segment = bhj_segment_attach(directory_handle(shared));
 	dsm_pin_mapping(segment);
-	return directory = bhj_segment_data(segment);
+	return directory = dsm_segment_address(segment);
+}
+
+/* Makes the entry the most recently used. */
+void
+bhj_entry_touch(BhjEntry *entry)
+{
+	pg_atomic_write_u64(&entry->last_use, pg_atomic_add_fetch_u64(&directory->clock, 1));
 }
 
 void

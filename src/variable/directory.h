@@ -68,6 +68,9 @@ extern void bhj_entry_free_memory(BhjEntry *entry);
 extern void bhj_entry_free_blocks(BhjEntry *entry);
 extern void bhj_directory_note_mapper(void);
 
+/* This needs no lock. */
+extern void bhj_entry_touch(BhjEntry *entry);
+
 static inline bool
 bhj_same_entry_key(BhjEntryKey a, BhjEntryKey b)
 {

@@ -75,7 +75,7 @@ evict(BhjEntry *entry)
 		dsm_segment *mapped = dsm_find_mapping(entry->segment);
 		dsm_segment *segment = mapped ? mapped : bhj_segment_attach(entry->segment);
 
-		write_blocks(entry, bhj_segment_data(segment));
+		write_blocks(entry, dsm_segment_address(segment));
 		if (mapped == NULL)
 			dsm_detach(segment);
 	}
@@ -127,7 +127,7 @@ publish(BhjEntry *entry, dsm_segment *segment)
 {
 	bhj_segment_pin(segment);
 	entry->segment = dsm_segment_handle(segment);
-	pg_atomic_write_u64(&entry->last_use, pg_atomic_add_fetch_u64(&directory->clock, 1));
+	bhj_entry_touch(entry);
 	bhj_directory_note_mapper();
 }
 
@@ -144,7 +144,8 @@ read_blocks(BhjLoad *load, BhjEntry *entry)
 	load->segment = reserved ? bhj_segment_create(size) : NULL;
 	if (load->segment == NULL)
 		load->bytes = palloc_extended(size, MCXT_ALLOC_HUGE);
-	intact = bhj_swap_read(file, load->bytes ? load->bytes : bhj_segment_data(load->segment), size);
+	intact =
+		bhj_swap_read(file, load->bytes ? load->bytes : dsm_segment_address(load->segment), size);
 	lock_directory();
 
 	if (intact)

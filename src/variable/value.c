@@ -8,12 +8,9 @@
 #include "postgres.h"
 
 #include "access/relation.h"
-#include "catalog/objectaddress.h"
 #include "catalog/pg_inherits.h"
 #include "executor/executor.h"
-#include "funcapi.h"
 #include "miscadmin.h"
-#include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "parser/parse_coerce.h"
 #include "parser/parse_collate.h"
@@ -46,7 +43,7 @@ typedef struct KeyPart
 	ExprState *cast;
 	FmgrInfo *input; /* for a bare literal */
 	Oid input_parameter;
-	int unused_bits; /* of a Datum, if passed by value */
+	int length; /* of the value if it is passed by value, else of a Datum */
 
 	Datum value;
 } KeyPart;
@@ -159,8 +156,12 @@ static void
 prepare_key_part(Lookup *lookup, int index, Oid given)
 {
 	KeyPart *part = &lookup->parts[index];
-	Oid equality = cross_type_operator(given = getBaseType(given), part);
-	BhjType probed = bhj_type(OidIsValid(equality) ? given : part->type);
+	Oid equality;
+	BhjType probed;
+
+	given = getBaseType(given);
+	equality = cross_type_operator(given, part);
+	probed = bhj_type(OidIsValid(equality) ? given : part->type);
 
 	part->input = NULL;
 	part->cast = NULL;
@@ -180,7 +181,7 @@ prepare_key_part(Lookup *lookup, int index, Oid given)
 					   format_type_be(given)),
 				errhint("Cast the key with ::%s.", format_type_with_typemod(part->type, -1)));
 
-	part->unused_bits = probed.by_value ? (int) (sizeof(Datum) - probed.length) * BITS_PER_BYTE : 0;
+	part->length = probed.by_value ? probed.length : (int) sizeof(Datum);
 	bhj_key_init_probe(&lookup->probe->keys[index],
 					   OidIsValid(equality) ? equality : bhj_key_operator(part->type),
 					   part->collation);
@@ -432,12 +433,6 @@ is_current(const Lookup *lookup, FunctionCallInfo fcinfo)
 			same_text(lookup->column_name, PG_GETARG_TEXT_PP(COLUMN_ARG)));
 }
 
-static inline Datum
-sign_extend(const KeyPart *part, Datum value)
-{
-	return (Datum) ((int64) (value << part->unused_bits) >> part->unused_bits);
-}
-
 /* Returns false if the part is null. */
 static inline bool
 set_key_part(Lookup *lookup, KeyPart *part, Datum value)
@@ -448,7 +443,7 @@ set_key_part(Lookup *lookup, KeyPart *part, Datum value)
 		value = InputFunctionCall(part->input, DatumGetCString(value), part->input_parameter, -1);
 	else if (part->cast != NULL)
 		value = apply_cast(lookup, part->cast, value, &is_null);
-	part->value = sign_extend(part, value);
+	part->value = bhj_sign_extend(value, part->length);
 	return !is_null;
 }
 
@@ -523,8 +518,8 @@ bhj_value(PG_FUNCTION_ARGS)
 	if (PG_ARGISNULL(KEY_ARG))
 		row = BHJ_NO_KEY;
 	else if (lookup->key_is_position)
-		row =
-			bhj_find_position(lookup->table, sign_extend(lookup->parts, PG_GETARG_DATUM(KEY_ARG)));
+		row = bhj_find_position(lookup->table,
+								bhj_sign_extend(PG_GETARG_DATUM(KEY_ARG), lookup->parts[0].length));
 	else
 		row = probe_key(lookup, PG_GETARG_DATUM(KEY_ARG));
 	if (row == BHJ_NO_KEY)
@@ -544,7 +539,7 @@ bhj_value(PG_FUNCTION_ARGS)
 	fcinfo->isnull = lookup->column->nulls != NULL && bhj_get_bit(lookup->column->nulls, row);
 	if (!fcinfo->isnull)
 	{
-		result = bhj_column_value(lookup->column, lookup->column->width, row);
+		result = bhj_column_value(lookup->column, row);
 		if (lookup->copies_result)
 			result = bhj_copy_value(result, lookup->type, CurrentMemoryContext);
 	}

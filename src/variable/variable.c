@@ -152,7 +152,7 @@ count_use(const Copy *copy)
 	if (entry == NULL || !bhj_same_entry_key(entry->key, copy->key))
 		return;
 	pg_atomic_fetch_add_u64(&entry->uses, 1);
-	pg_atomic_write_u64(&entry->last_use, pg_atomic_add_fetch_u64(&bhj_directory(false)->clock, 1));
+	bhj_entry_touch(entry);
 }
 
 static void

@@ -23,9 +23,10 @@ extern BhjTable *bhj_variable_open(const BhjVariable *variable, Snapshot snapsho
 extern bool bhj_variable_preload(const BhjVariable *variable, Snapshot snapshot);
 extern void bhj_variable_unload(Oid relation);
 
-/* For the planner: the table's size when it was last built, or 0; and the most that can be cached.
- */
+/* The table's size when it was last built, or 0. */
 extern Size bhj_variable_size(Oid relation);
+
+/* The size of the largest table that can be cached. */
 extern Size bhj_variable_size_limit(void);
 
 extern void bhj_install_variable_hooks(void);

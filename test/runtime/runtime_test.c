@@ -155,7 +155,7 @@ SQL_FUNCTION(create_segment)
 		elog(ERROR, "interrupts are still held");
 	if (segment == NULL)
 		PG_RETURN_NULL();
-	*(int64 *) bhj_segment_data(segment) = PG_GETARG_INT64(0);
+	*(int64 *) dsm_segment_address(segment) = PG_GETARG_INT64(0);
 	if (PG_GETARG_BOOL(1))
 		dsm_pin_mapping(segment);
 	PG_RETURN_OID(dsm_segment_handle(segment));
@@ -166,7 +166,7 @@ SQL_FUNCTION(attach_segment)
 	dsm_segment *segment = bhj_segment_attach(PG_GETARG_OID(0));
 
 	dsm_pin_mapping(segment);
-	PG_RETURN_INT64(*(int64 *) bhj_segment_data(segment));
+	PG_RETURN_INT64(*(int64 *) dsm_segment_address(segment));
 }
 
 SQL_FUNCTION(detach_segment)

@@ -139,7 +139,7 @@ class Pruning(bhjtest.TestCase):
         self.check_keys("floats", "VALUES (-3::float8)", 0)
 
     def test_collation_that_the_partitioning_does_not_share(self):
-        if not self.conn.rows("SELECT FROM pg_collation WHERE collprovider = 'i' LIMIT 1"):
+        if not self.conn.rows("SELECT FROM pg_collation WHERE collname = 'und-x-icu'"):
             self.skipTest("PostgreSQL was built without ICU")
         self.conn.execute(
             """CREATE COLLATION pg_temp.caseless

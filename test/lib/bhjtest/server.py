@@ -26,6 +26,7 @@ DEFAULTS = {
     "port": PORT,
     "session_preload_libraries": "bhj",
     "fsync": "off",
+    "wal_keep_size": "1GB",  # Or a checkpoint may remove what a new standby has yet to fetch.
     "timezone": "UTC",
 }
 FAULT = re.compile(

@@ -1,15 +1,17 @@
 """A short run of the fuzzer, and proof that it and the comparer of core's suite can fail."""
 
 import unittest
+from unittest import mock
 
 import bhjtest
 from bhjfuzz import FEATURES, Options, fuzz
+from bhjfuzz.datatypes import DEFINITIONS
 from bhjfuzz.server import SETTINGS, fuzz_server
 from bhjfuzz.transcripts import differences
 
 # Wrong only while bhj is on.
 PLANTED = """
-    CREATE OR REPLACE FUNCTION opaque(anyelement) RETURNS anyelement STABLE LANGUAGE plpgsql
+    CREATE FUNCTION opaque(anyelement) RETURNS anyelement STABLE LANGUAGE plpgsql
     AS $$ BEGIN IF current_setting('bhj.enable')::bool THEN {}; END IF; RETURN $1; END $$"""
 
 
@@ -22,14 +24,23 @@ class Fuzz(bhjtest.TestCase):
         self.assertLess(summary.verdicts["refused by stock"], summary.queries / 100, summary)
         self.assertGreater(summary.share, 0.7, summary)
 
-    def test_planted_faults_are_found(self):
+    def planted(self, fault):
+        """Return the script that the fuzzer writes for a fault in one of its functions."""
         options = Options(features=FEATURES - {"variables"}, max_failures=1, shrink_seconds=1)
-        for fault, verdict in (("RETURN NULL", "wrong rows"), ("RAISE 'planted'", "error P0001")):
-            sql = PLANTED.format(fault)
-            summary = fuzz(self.server.connect, options, lambda conn, sql=sql: conn.execute(sql))
-            (script,) = summary.failures.values()
-            self.assertIn(verdict, script)
-            self.assertIn("opaque(", script.rpartition("BEGIN;")[2])
+        with mock.patch.dict(DEFINITIONS, opaque=PLANTED.format(fault)):
+            (script,) = fuzz(self.server.connect, options).failures.values()
+        return script
+
+    def test_planted_wrong_value_is_found(self):
+        script = self.planted("RETURN NULL")
+        self.assertIn("-- FAILED: wrong rows", script)
+        self.assertIn("opaque(", script.rpartition("BEGIN;")[2])
+        self.server.psql(script)
+
+    def test_planted_error_is_found_and_reproduced(self):
+        script = self.planted("RAISE 'planted'")
+        self.assertIn("-- FAILED: error P0001", script)
+        with self.assertRaisesRegex(bhjtest.HarnessError, "ERROR:  planted"):
             self.server.psql(script)
 
 

@@ -18,6 +18,7 @@
 #include "optimizer/planner.h"
 #include "optimizer/prep.h"
 #include "optimizer/tlist.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/selfuncs.h"
 #include "utils/syscache.h"
@@ -90,6 +91,19 @@ is_safe_to_split(Oid aggregate)
 }
 
 /*
+ * Since 16, array_agg can be split, but its state may not survive that.  A value passed by
+ * reference goes through its type's send and receive functions, which can fail and which convert
+ * text to the client's encoding.  Older minor releases also garble the nulls of combined arrays.
+ */
+static bool
+has_fragile_state(const Aggref *aggref)
+{
+	return (aggref->aggfnoid == F_ARRAY_AGG_ANYNONARRAY ||
+			aggref->aggfnoid == F_ARRAY_AGG_ANYARRAY) &&
+		   !get_typbyval(linitial_oid(aggref->aggargtypes));
+}
+
+/*
  * Finds what Finalize needs besides the keys: Aggrefs, and columns that depend on a primary key,
  * which become keys too.  Returns true on meeting something that BatchAggregate cannot give.
  */
@@ -107,7 +121,7 @@ find_outputs(Node *node, Aggregation *aggregation)
 
 		mark_partial_aggref(partial, AGGSPLIT_INITIAL_SERIAL);
 		aggregation->aggrefs = list_append_unique(aggregation->aggrefs, partial);
-		return !is_safe_to_split(partial->aggfnoid);
+		return !is_safe_to_split(partial->aggfnoid) || has_fragile_state(partial);
 	}
 	if (IsA(node, Var) || IsA(node, PlaceHolderVar))
 	{

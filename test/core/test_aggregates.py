@@ -114,6 +114,23 @@ class Aggregates(ForcedCase):
             plan = self.assert_same_as_stock(f"SELECT {aggregate} FROM {JOIN}")
             self.assertFalse(find_nodes(plan, NODE), aggregate)
 
+    def test_array_agg_is_not_sent_and_received(self):
+        self.mode("serial")
+        self.conn.execute("BEGIN; CREATE TYPE unsendable AS (item aclitem)")
+        self.conn.set({"client_encoding": "LATIN1"})
+        for argument in (
+            "ROW((acldefault('r', 10))[small])::unsendable",
+            "label || chr(8364)",
+            "ARRAY[small]",
+        ):
+            plan = self.assert_same_as_stock(
+                f"SELECT cardinality(array_agg({argument})) FROM {JOIN}"
+            )
+            self.assertFalse(find_nodes(plan, NODE), argument)
+
+        plan = self.assert_same_as_stock(f"SELECT cardinality(array_agg(n)) FROM {JOIN}")
+        self.assertEqual(bool(find_nodes(plan, NODE)), self.server.installation.version >= 16)
+
     def test_group_keys(self):
         self.mode("serial")
         for keys in (

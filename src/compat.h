@@ -130,6 +130,14 @@ bhj_expanded_view(const RangeTblEntry *rte)
 #define bhj_set_disabled_nodes(node, count) ((void) (count))
 #endif
 
+/* 18 brought virtual generated columns. */
+#if PG_VERSION_NUM >= 180000
+#define bhj_has_virtual_columns(desc)                                                              \
+	((desc)->constr != NULL && (desc)->constr->has_generated_virtual)
+#else
+#define bhj_has_virtual_columns(desc) ((void) (desc), false)
+#endif
+
 /* Before 18, a set operation reads both of its inputs through one Append. */
 #if PG_VERSION_NUM >= 180000
 #define bhj_set_op_inputs(path) list_make2((path)->leftpath, (path)->rightpath)

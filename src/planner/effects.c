@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/relation.h"
 #include "access/transam.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
@@ -13,7 +14,9 @@
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/rel.h"
 
+#include "compat.h"
 #include "executor/plan.h"
 #include "planner/children.h"
 #include "planner/effects.h"
@@ -120,6 +123,27 @@ is_not_leakproof(Oid function_id, void *context)
 	return !get_func_leakproof(function_id) || func_volatile(function_id) == PROVOLATILE_VOLATILE;
 }
 
+/* Until the query is planned, such a column is a plain Var that hides its expression. */
+static bool
+may_read_virtual_column(const Query *query)
+{
+	bool found = false;
+	ListCell *cell;
+
+	foreach(cell, query->rtable)
+	{
+		const RangeTblEntry *rte = lfirst(cell);
+		Relation relation;
+
+		if (rte->rtekind != RTE_RELATION)
+			continue;
+		relation = relation_open(rte->relid, NoLock);
+		found |= bhj_has_virtual_columns(RelationGetDescr(relation));
+		relation_close(relation, NoLock);
+	}
+	return found;
+}
+
 static bool
 can_fail(Node *node, void *context)
 {
@@ -130,6 +154,7 @@ can_fail(Node *node, void *context)
 	{
 		case T_Query:
 			return ((Query *) node)->hasAggs || ((Query *) node)->hasWindowFuncs ||
+				   may_read_virtual_column((Query *) node) ||
 				   query_tree_walker((Query *) node, can_fail, context, 0);
 		case T_SubPlan:
 			if (((SubPlan *) node)->args != NIL)

@@ -78,6 +78,18 @@ class Choice(bhjtest.TestCase):
         ):
             self.assert_stock_plan(query)
 
+    def test_virtual_column_that_stock_does_not_reach(self):
+        if self.server.installation.version < 18:
+            self.skipTest("virtual columns need PostgreSQL 18")
+        self.conn.execute(
+            """BEGIN; SET bhj.force = on;
+            CREATE TABLE ratio (n int, r int GENERATED ALWAYS AS (10 / n) VIRTUAL);
+            INSERT INTO ratio VALUES (1), (0)"""
+        )
+        for source in ("ratio", "(TABLE ratio) s"):
+            query = f"SELECT id FROM fact WHERE k = 10 AND k <> ALL (SELECT r FROM {source})"
+            self.assertEqual(self.conn.rows(query), [])
+
     def test_merge_join_and_scroll_cursor_above(self):
         self.conn.set(bhjtest.MODES["serial"])
         self.assert_same_as_stock(

@@ -39,6 +39,12 @@ FROM unnest('{"", MATERIALIZED}'::text[]) how, unnest('{c, x, dim}'::text[]) nam
 \set twice 'WITH a AS (SELECT k FROM dim), c AS NOT MATERIALIZED (SELECT k FROM a) SELECT * FROM fact f JOIN c x USING (k) JOIN c y ON y.k = f.j'
 SELECT plan_joins('/*+ BROADCAST(x) MERGE(y) */' || :'twice'), plan_joins('/*+ BROADCAST(c) */' || :'twice');
 SELECT same_as_stock('/*+ BROADCAST(y) */' || :'twice');
+SELECT plan_joins('WITH c AS (SELECT k FROM dim) INSERT INTO other (j)
+                   SELECT /*+ BROADCAST(c) */ k FROM fact JOIN c USING (k)');
+-- One that locks rows, however deep inside, is still run only once.
+SELECT count(*) FROM plan_nodes('/*+ BROADCAST(x) */ WITH c AS NOT MATERIALIZED
+    (SELECT k FROM (SELECT k FROM dim FOR UPDATE) s)
+    SELECT FROM fact f JOIN c x USING (k) JOIN c y ON y.k = f.j', 'LockRows');
 SELECT same_as_stock('WITH RECURSIVE up (k) AS (SELECT 80 UNION
                       SELECT /*+ BROADCAST(dim) */ k - 1 FROM up JOIN dim USING (k)) TABLE up');
 

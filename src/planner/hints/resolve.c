@@ -143,16 +143,24 @@ find_cte(const Query *query, const char *name)
 	return NULL;
 }
 
+static bool
+changes_or_locks_rows(Node *node, void *context)
+{
+	Query *query = (Query *) node;
+
+	if (node == NULL || !IsA(node, Query))
+		return expression_tree_walker(node, changes_or_locks_rows, context);
+	return query->commandType != CMD_SELECT || query->rowMarks != NIL ||
+		   query_tree_walker(query, changes_or_locks_rows, context, 0);
+}
+
 /* Will the planner put the CTE's query in the place of each reference?  See SS_process_ctes(). */
 static bool
-is_inlined(const CommonTableExpr *cte, const Query *owner)
+is_inlined(const CommonTableExpr *cte)
 {
-	Query *query = castNode(Query, cte->ctequery);
-
 	return (cte->ctematerialized == CTEMaterializeNever ||
 			(cte->ctematerialized == CTEMaterializeDefault && cte->cterefcount == 1)) &&
-		   !cte->cterecursive && owner->commandType == CMD_SELECT &&
-		   query->commandType == CMD_SELECT && !query->hasForUpdate &&
+		   !cte->cterecursive && !changes_or_locks_rows(cte->ctequery, NULL) &&
 		   !contain_volatile_functions(cte->ctequery);
 }
 
@@ -180,7 +188,7 @@ visit_cte_reference(Scope *scope, RangeTblEntry *rte, Bitmapset *targets)
 		return;
 
 	cte = lfirst(cell);
-	if (!is_inlined(cte, owner->query))
+	if (!is_inlined(cte))
 		return;
 
 	/*

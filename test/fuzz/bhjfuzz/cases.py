@@ -129,6 +129,8 @@ def random_case(rng: Random, schema: Schema, workers: float = 0.05) -> Case:
 
     if tight and "NOT IN (SELECT" in query.sql:  # Where bhj declines, stock would be quadratic.
         settings.update({"work_mem": "4MB", "bhj.max_broadcast_size": "64kB"})
+    if "bhj.value(" in query.sql:  # It refuses a variable that is over the cap.
+        settings.pop("bhj.max_broadcast_size", None)
 
     long = query.rows > MAX_FETCHED_ROWS
     sql = _digest(rng, query) if long and rng.random() < 0.97 else query.sql

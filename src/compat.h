@@ -98,11 +98,22 @@ bhj_expanded_view(const RangeTblEntry *rte)
 /* Since 16, redundant grouping keys are dropped, and the pathkeys go on with aggregates' orders. */
 #if PG_VERSION_NUM >= 160000
 #define bhj_group_clause(root) ((root)->processed_groupClause)
+#define bhj_distinct_clause(root) ((root)->processed_distinctClause)
 #define bhj_group_pathkeys(root)                                                                   \
 	list_copy_head((root)->group_pathkeys, (root)->num_groupby_pathkeys)
 #else
 #define bhj_group_clause(root) ((root)->parse->groupClause)
+#define bhj_distinct_clause(root) ((root)->parse->distinctClause)
 #define bhj_group_pathkeys(root) ((root)->group_pathkeys)
+#endif
+
+/* Since 18, an expression above grouping sets says that they may have nulled it. */
+#if PG_VERSION_NUM >= 180000
+#include "rewrite/rewriteManip.h"
+#define bhj_before_grouping(root, expr)                                                            \
+	remove_nulling_relids(expr, bms_make_singleton((root)->group_rtindex), NULL)
+#else
+#define bhj_before_grouping(root, expr) (expr)
 #endif
 
 /* Since 16, a Var or PlaceHolderVar says which outer joins may have nulled it. */

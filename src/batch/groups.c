@@ -1,9 +1,6 @@
 /*
  * groups.c
- *	  Numbers the groups of a partial aggregation.
- *
- * Rows are in one group if their keys are identical.  Keys that are only equal, like 1.0 and 1.00,
- * are merged by core's Finalize step, so any type and collation will do.
+ *	  Numbers the groups of an aggregation.
  *
  * A hash table holds the groups.  While the keys are dictionary codes and integers from small
  * ranges, an array in front of it remembers its answer for each combination of them.  The array is
@@ -22,7 +19,7 @@
 
 #define PACK_SIZE ((Size) 10 * 1024)
 
-typedef struct Key
+typedef struct Column
 {
 	int column;
 	BhjType type;
@@ -30,20 +27,22 @@ typedef struct Key
 	bool *nulls;
 	bool any_null;
 
-	/* Its part of an array index: a dictionary's code, or an offset from min with null last. */
+	/* A key's part of an array index: a dictionary's code, or an offset from min with null last. */
 	uint64 dictionary;
 	int64 min;
 	uint64 size;
-} Key;
+} Column;
 
 struct BhjGroups
 {
+	int ncolumns;
 	int nkeys;
-	Key *keys;
-	BhjVector *vectors;
+	Column *columns;
+	const BhjBatch *batch; /* whose rows are being looked up */
+	BhjVector *vectors;	   /* its keys */
 	BhjKeyStore store;
 	BhjKeyMap map;
-	uint32 capacity; /* of the keys' arrays */
+	uint32 capacity; /* of the columns' arrays */
 	MemoryContext memory;
 	char *pack;
 	Size pack_free;
@@ -57,7 +56,7 @@ struct BhjGroups
 static BhjVector
 load_keys(void *arg, int index, const uint32 *numbers, BhjSelection selection, BhjVector space)
 {
-	Key key = ((BhjGroups *) arg)->keys[index];
+	Column key = ((BhjGroups *) arg)->columns[index];
 
 	bhj_foreach_row(row, selection)
 		space.values[row] = key.values[numbers[row]];
@@ -86,52 +85,51 @@ keep_value(BhjGroups *groups, Datum value, BhjType type)
 }
 
 static void
-save_keys(void *arg, const BhjVector *vectors, const uint32 *numbers, BhjSelection selection)
+save_groups(void *arg, const BhjVector *keys, const uint32 *numbers, BhjSelection selection)
 {
 	BhjGroups *groups = arg;
 	uint32 capacity = groups->map.capacity;
 
-	for (int i = 0; i < groups->nkeys; i++)
+	for (int i = 0; i < groups->ncolumns; i++)
 	{
-		Key *key = &groups->keys[i];
+		Column *column = &groups->columns[i];
+		BhjVector vector = bhj_batch_vector(groups->batch, column->column);
 
 		if (groups->capacity < capacity)
 		{
-			key->values = bhj_resize(key->values, capacity * sizeof(Datum), groups->memory);
-			key->nulls = bhj_resize(key->nulls, capacity * sizeof(bool), groups->memory);
+			column->values = bhj_resize(column->values, capacity * sizeof(Datum), groups->memory);
+			column->nulls = bhj_resize(column->nulls, capacity * sizeof(bool), groups->memory);
 		}
 		bhj_foreach_row(row, selection)
 		{
-			bool isnull = bhj_is_null(vectors[i], row);
+			bool isnull = bhj_is_null(vector, row);
 
-			key->values[numbers[row]] =
-				isnull ? 0 : keep_value(groups, vectors[i].values[row], key->type);
-			key->nulls[numbers[row]] = isnull;
-			key->any_null |= isnull;
+			column->values[numbers[row]] =
+				isnull ? 0 : keep_value(groups, vector.values[row], column->type);
+			column->nulls[numbers[row]] = isnull;
+			column->any_null |= isnull;
 		}
 	}
 	groups->capacity = capacity;
 }
 
+/* There must be a key. */
 BhjGroups *
-bhj_groups_create(int nkeys, const int *columns, const BhjType *types, Size memory_limit)
+bhj_groups_create(const BhjGroupSpec *spec, const BhjType *batch_types, Size memory_limit)
 {
 	BhjGroups *groups = palloc0(sizeof(BhjGroups));
 
-	groups->nkeys = nkeys;
-	groups->keys = palloc0(nkeys * sizeof(Key));
-	groups->vectors = palloc(nkeys * sizeof(BhjVector));
-	groups->store =
-		(BhjKeyStore){nkeys, palloc(nkeys * sizeof(BhjKey)), load_keys, save_keys, groups};
+	groups->ncolumns = spec->ncolumns;
+	groups->nkeys = spec->nkeys;
+	groups->columns = palloc(spec->ncolumns * sizeof(Column));
+	groups->vectors = palloc(spec->nkeys * sizeof(BhjVector));
+	groups->store = (BhjKeyStore){spec->nkeys, spec->keys, load_keys, save_groups, groups};
 	groups->memory = groups->map.memory =
 		AllocSetContextCreate(CurrentMemoryContext, "bhj groups", ALLOCSET_DEFAULT_MINSIZE,
 							  ALLOCSET_DEFAULT_INITSIZE, (Size) 32 * 1024);
 	groups->max_array_size = Min((double) memory_limit / 4 / sizeof(uint32), MAX_ARRAY_SIZE);
-	for (int i = 0; i < nkeys; i++)
-	{
-		groups->keys[i] = (Key){columns[i], types[i]};
-		bhj_key_init_identity(&groups->store.keys[i], types[i]);
-	}
+	for (int i = 0; i < spec->ncolumns; i++)
+		groups->columns[i] = (Column){spec->columns[i], batch_types[spec->columns[i]]};
 	return groups;
 }
 
@@ -149,7 +147,7 @@ follow_dictionaries(BhjGroups *groups, const BhjBatch *batch)
 {
 	for (int i = 0; i < groups->nkeys; i++)
 	{
-		Key *key = &groups->keys[i];
+		Column *key = &groups->columns[i];
 		BhjDictionary dictionary = batch->columns[key->column]->dictionary;
 
 		if (dictionary.size == 0 && !key->type.by_value)
@@ -168,7 +166,7 @@ follow_dictionaries(BhjGroups *groups, const BhjBatch *batch)
 
 /* Makes a key's range cover the batch, with room to spare so that this is seldom needed. */
 static void
-widen_range(Key *key, BhjVector vector, BhjSelection selection)
+widen_range(Column *key, BhjVector vector, BhjSelection selection)
 {
 	int64 old_max = (int64) (key->min + key->size - 2);
 	bool empty = key->size == 1;
@@ -199,7 +197,7 @@ create_array(BhjGroups *groups, const BhjBatch *batch)
 
 	for (int i = 0; i < groups->nkeys; i++)
 	{
-		Key *key = &groups->keys[i];
+		Column *key = &groups->columns[i];
 
 		if (key->dictionary == 0)
 			widen_range(key, bhj_batch_vector(batch, key->column), batch->selection);
@@ -216,7 +214,7 @@ create_array(BhjGroups *groups, const BhjBatch *batch)
 
 /* Returns false if a value is outside its key's range. */
 static pg_attribute_always_inline bool
-add_to_indexes(Key key, const BhjBatch *batch, uint32 *indexes, bool first)
+add_to_indexes(Column key, const BhjBatch *batch, uint32 *indexes, bool first)
 {
 	BhjColumn *column = batch->columns[key.column];
 	BhjSelection selection = batch->selection;
@@ -248,16 +246,16 @@ add_to_indexes(Key key, const BhjBatch *batch, uint32 *indexes, bool first)
 static bool
 compute_indexes(const BhjGroups *groups, const BhjBatch *batch, uint32 *indexes)
 {
-	bool inside = add_to_indexes(groups->keys[0], batch, indexes, true);
+	bool inside = add_to_indexes(groups->columns[0], batch, indexes, true);
 
 	for (int i = 1; i < groups->nkeys && inside; i++)
-		inside = add_to_indexes(groups->keys[i], batch, indexes, false);
+		inside = add_to_indexes(groups->columns[i], batch, indexes, false);
 	return inside;
 }
 
 /* Finds each row's place in the array, if the array can serve this batch. */
 static bool
-index_array(BhjGroups *groups, const BhjBatch *batch, uint32 *indexes)
+index_array(BhjGroups *groups, const BhjBatch *batch, bool may_grow, uint32 *indexes)
 {
 	if (!follow_dictionaries(groups, batch))
 		return false;
@@ -265,20 +263,33 @@ index_array(BhjGroups *groups, const BhjBatch *batch, uint32 *indexes)
 	if (groups->array != NULL && compute_indexes(groups, batch, indexes))
 		return true;
 	drop_array(groups);
-	return create_array(groups, batch) && compute_indexes(groups, batch, indexes);
+	return may_grow && create_array(groups, batch) && compute_indexes(groups, batch, indexes);
+}
+
+static const BhjVector *
+fetch_keys(BhjGroups *groups, const BhjBatch *batch)
+{
+	groups->batch = batch;
+	for (int i = 0; i < groups->nkeys; i++)
+		groups->vectors[i] = bhj_batch_vector(batch, groups->columns[i].column);
+	return groups->vectors;
 }
 
 static void
-find_by_hash(BhjGroups *groups, const BhjBatch *batch, BhjSelection selection, uint32 *numbers)
+find_by_hash(BhjGroups *groups, const BhjBatch *batch, BhjSelection selection, bool may_add,
+			 uint32 *numbers)
 {
-	for (int i = 0; i < groups->nkeys; i++)
-		groups->vectors[i] = bhj_batch_vector(batch, groups->keys[i].column);
-	bhj_keymap_insert(&groups->map, &groups->store, groups->vectors, selection, numbers);
+	const BhjVector *keys = fetch_keys(groups, batch);
+
+	if (may_add)
+		bhj_keymap_insert(&groups->map, &groups->store, keys, selection, numbers);
+	else
+		bhj_slots_find(groups->map.slots, &groups->store, keys, selection, numbers);
 }
 
-/* Gives each selected row its group's number, making new groups as needed. */
+/* Gives each selected row its group's number.  If it has none and may not add one, BHJ_NO_KEY. */
 void
-bhj_groups_find(BhjGroups *groups, const BhjBatch *batch, uint32 *numbers)
+bhj_groups_find(BhjGroups *groups, const BhjBatch *batch, bool may_add, uint32 *numbers)
 {
 	BhjSelection selection = batch->selection;
 	uint32 indexes[BHJ_BATCH_ROWS];
@@ -287,9 +298,9 @@ bhj_groups_find(BhjGroups *groups, const BhjBatch *batch, uint32 *numbers)
 	uint32 *array;
 	uint32 seen = 0;
 
-	if (!index_array(groups, batch, indexes))
+	if (!index_array(groups, batch, may_add, indexes))
 	{
-		find_by_hash(groups, batch, selection, numbers);
+		find_by_hash(groups, batch, selection, may_add, numbers);
 		return;
 	}
 
@@ -306,9 +317,15 @@ bhj_groups_find(BhjGroups *groups, const BhjBatch *batch, uint32 *numbers)
 
 	bhj_foreach_row(row, selection)
 		bhj_select_if(&unknown, row, numbers[row] == BHJ_NO_KEY);
-	find_by_hash(groups, batch, unknown, numbers);
+	find_by_hash(groups, batch, unknown, may_add, numbers);
 	bhj_foreach_row(row, unknown)
 		array[indexes[row]] = numbers[row];
+}
+
+void
+bhj_groups_hash(BhjGroups *groups, const BhjBatch *batch, BhjSelection selection, uint32 *hashes)
+{
+	bhj_keys_hash(groups->store.keys, groups->nkeys, fetch_keys(groups, batch), selection, hashes);
 }
 
 uint32
@@ -336,11 +353,12 @@ bhj_groups_bytes(const BhjGroups *groups)
 	return MemoryContextMemAllocated(groups->memory, false);
 }
 
+/* The column is counted as in the spec. */
 Datum
-bhj_group_key(const BhjGroups *groups, uint32 group, int key, bool *isnull)
+bhj_group_value(const BhjGroups *groups, uint32 group, int column, bool *isnull)
 {
-	*isnull = groups->keys[key].nulls[group];
-	return groups->keys[key].values[group];
+	*isnull = groups->columns[column].nulls[group];
+	return groups->columns[column].values[group];
 }
 
 void
@@ -351,6 +369,6 @@ bhj_groups_clear(BhjGroups *groups)
 	groups->capacity = 0;
 	groups->pack_free = 0;
 	groups->array = NULL;
-	for (int i = 0; i < groups->nkeys; i++)
-		groups->keys[i] = (Key){groups->keys[i].column, groups->keys[i].type};
+	for (int i = 0; i < groups->ncolumns; i++)
+		groups->columns[i] = (Column){groups->columns[i].column, groups->columns[i].type};
 }

@@ -1,6 +1,6 @@
 /*
  * accumulator.c
- *	  The partial states of one aggregate, for all groups.
+ *	  The states of one aggregate, for all groups.
  *
  * Common aggregates have typed loops, and end in the very state that core's transition function
  * would have made.  The others call that function for each row.
@@ -18,6 +18,7 @@
 
 #include "batch/decimal.h"
 #include "executor/accumulator.h"
+#include "executor/distinct.h"
 #include "executor/transition.h"
 
 /* Each loop, and the first field of State that it does not use. */
@@ -83,6 +84,7 @@ struct BhjAccumulator
 	List *args;
 	BhjVector *vectors;
 	BhjTransition *transition;
+	BhjDistinct *distinct;
 	ExprContext *states_context;
 	ExprContext *row_context;
 	MemoryContext memory; /* theirs */
@@ -155,6 +157,22 @@ void
 bhj_accumulator_share(BhjAccumulator *self, const Aggref *aggref)
 {
 	self->needs_count |= aggref->aggfnoid != F_SUM_INT8 && aggref->aggfnoid != F_SUM_NUMERIC;
+}
+
+/* For count(DISTINCT), whose counts are right only once they have been settled. */
+void
+bhj_accumulator_count_distinct(BhjAccumulator *self, bool grouped, Size memory_limit,
+							   uint64 *disk_bytes)
+{
+	Assert(self->loop == LOOP_COUNT);
+	self->distinct =
+		bhj_distinct_create(self->aggref, linitial(self->args), grouped, memory_limit, disk_bytes);
+}
+
+static State *
+state_of(const BhjAccumulator *self, uint32 group)
+{
+	return (State *) (self->states + group * state_sizes[self->loop]);
 }
 
 /* With no old groups, the memory of the states must have been reset. */
@@ -354,12 +372,12 @@ run_transitions(BhjAccumulator *self, BhjSelection selection, const uint32 *grou
 		run_loop(self, LOOP_##name, offsetof(State, unused), present, groups);                     \
 		break;
 
-/* Adds the batch's rows to the groups that they have, or with no groups, all to group 0. */
+/* Adds the selected rows to the groups that they have, or with no groups, all to group 0. */
 void
-bhj_accumulate(BhjAccumulator *self, const BhjBatch *batch, const uint32 *groups)
+bhj_accumulate(BhjAccumulator *self, const BhjBatch *batch, BhjSelection selection,
+			   const uint32 *groups)
 {
 	BhjRow rows[BHJ_BATCH_ROWS];
-	BhjSelection selection = batch->selection;
 	BhjSelection present;
 	ListCell *cell;
 
@@ -368,6 +386,11 @@ bhj_accumulate(BhjAccumulator *self, const BhjBatch *batch, const uint32 *groups
 			bhj_select_true(self->filter->eval(self->filter, batch, selection), selection, rows);
 	if (selection.count == 0)
 		return;
+	if (self->distinct != NULL)
+	{
+		bhj_distinct_add(self->distinct, batch, selection, groups);
+		return;
+	}
 	foreach(cell, self->args)
 	{
 		BhjExpr *arg = lfirst(cell);
@@ -384,19 +407,37 @@ bhj_accumulate(BhjAccumulator *self, const BhjBatch *batch, const uint32 *groups
 	}
 }
 
-static Datum
+/* To be called when the groups have had all of their rows. */
+void
+bhj_accumulator_settle(BhjAccumulator *self)
+{
+	uint32 group;
+
+	while (self->distinct != NULL && (group = bhj_distinct_next(self->distinct)) != BHJ_NO_KEY)
+		state_of(self, group)->count++;
+}
+
+/* Drops what has not been settled. */
+void
+bhj_accumulator_reset(BhjAccumulator *self)
+{
+	if (self->distinct != NULL)
+		bhj_distinct_reset(self->distinct);
+}
+
+static NullableDatum
 make_array(Datum *values, int count, Oid type)
 {
-	return PointerGetDatum(
-		construct_array(values, count, type, sizeof(Datum), true, TYPALIGN_DOUBLE));
+	return (NullableDatum){PointerGetDatum(
+		construct_array(values, count, type, sizeof(Datum), true, TYPALIGN_DOUBLE))};
 }
 
 /* The state is used up. */
-static Datum
-wide_sum_result(BhjAccumulator *self, State *state, bool *isnull)
+static NullableDatum
+wide_sum_state(BhjAccumulator *self, State *state)
 {
 	Overflow unused = {0};
-	Datum result;
+	NullableDatum result;
 
 	/* Core's state is many times larger than ours, so it must not last beyond this row. */
 	if (state->overflow == NULL)
@@ -410,30 +451,29 @@ wide_sum_result(BhjAccumulator *self, State *state, bool *isnull)
 			self->transition, &state->overflow->core,
 			self->loop == LOOP_BIGINT_SUM ? Int64GetDatum(0) : NumericGetDatum(int64_to_numeric(0)),
 			state->overflow->owed);
-	result = bhj_transition_result(self->transition, &state->overflow->core, isnull);
+	result = bhj_transition_result(self->transition, &state->overflow->core);
 
 	bhj_transition_use_memory(self->transition, self->states_context);
 	state->overflow = NULL;
 	return result;
 }
 
-/* A group's partial result, which can be had once.  Uses the current memory context. */
-Datum
-bhj_accumulator_result(BhjAccumulator *self, uint32 group, bool *isnull)
+/* A group's state in core's form, which can be had once.  Uses the current memory context. */
+NullableDatum
+bhj_accumulator_state(BhjAccumulator *self, uint32 group)
 {
-	State *state = (State *) (self->states + group * state_sizes[self->loop]);
+	State *state = state_of(self, group);
 	Oid type = self->aggref->aggtranstype;
 
-	*isnull = false;
 	switch (self->loop)
 	{
 		case LOOP_NONE:
-			return bhj_transition_result(self->transition, (BhjTransitionState *) state, isnull);
+			return bhj_transition_result(self->transition, (BhjTransitionState *) state);
 		case LOOP_BIGINT_SUM:
 		case LOOP_DECIMAL_SUM:
-			return wide_sum_result(self, state, isnull);
+			return wide_sum_state(self, state);
 		case LOOP_COUNT:
-			return Int64GetDatum(state->count);
+			return (NullableDatum){Int64GetDatum(state->count)};
 		case LOOP_FLOAT_MOMENTS:
 			return make_array((Datum[]){Float8GetDatum((float8) state->count),
 										Float8GetDatum(state->real),
@@ -446,8 +486,9 @@ bhj_accumulator_result(BhjAccumulator *self, uint32 group, bool *isnull)
 	if (type == INT8ARRAYOID)
 		return make_array((Datum[]){Int64GetDatum(state->count), Int64GetDatum(state->value)}, 2,
 						  INT8OID);
-	*isnull = state->count == 0;
-	if (type == NUMERICOID && !*isnull)
-		return bhj_decimal_to_numeric(state->value);
-	return type == FLOAT4OID ? Float4GetDatum((float4) state->real) : Int64GetDatum(state->value);
+	if (state->count == 0)
+		return (NullableDatum){0, true};
+	return (NullableDatum){type == NUMERICOID ? bhj_decimal_to_numeric(state->value) :
+						   type == FLOAT4OID  ? Float4GetDatum((float4) state->real) :
+												Int64GetDatum(state->value)};
 }

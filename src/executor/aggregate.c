@@ -1,92 +1,198 @@
 /*
  * aggregate.c
- *	  BatchAggregate: makes partial aggregates of batches, for core's Finalize step.
+ *	  BatchAggregate: groups and aggregates batches.
  *
- * When its memory is full it gives all the groups that it has and starts again.  Finalize merges
- * the results that belong together, and spills if it must.
+ * A partial one feeds core's Finalize step.  That merges the results which belong together, so
+ * keys need only be told apart by their bytes, and when memory is full it gives all the groups that
+ * it has and starts again.  A complete one compares keys by their operators, and when memory is
+ * full it leaves the rows of other groups to later passes.
  */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
-#include "utils/memutils.h"
 
-#include "batch/groups.h"
+#include "batch/sets.h"
 #include "executor/accumulator.h"
 #include "executor/explain.h"
+#include "executor/grouping.h"
 #include "executor/plan.h"
 #include "executor/producer.h"
+#include "executor/transition.h"
 
-/* The rest is for what the last batch may add. */
-#define USABLE_MEMORY 0.9
-#define MIN_GROWTH 1.1
+typedef struct Aggregate
+{
+	int accumulator; /* which several may share */
+	BhjFinisher *finisher;
+} Aggregate;
 
 typedef struct AggregateNode
 {
 	CustomScanState node;
+	bool complete;
 	BhjExprScope *scope;
 	BhjInput *input;
 	int ninput_columns;
-	int nkeys;
-	int *key_columns;
-	List *accumulators;
-	List *sources; /* for each Aggref, the first that has the same state */
 
-	Size memory_limit;
+	int nkeys;
+	int nkept;
+	int *kept_columns;	   /* the keys, then the other columns that are read */
+	List *grouping_sets;   /* as in the plan */
+	BhjSets *sets;		   /* if there are several */
+	BhjGrouping *grouping; /* NULL if all rows are in one group */
+	uint64 disk_bytes;	   /* not yet counted for EXPLAIN */
+
+	int naggregates;
+	Aggregate *aggregates;
+	List *accumulators;
+	NullableDatum *group_states; /* by accumulator, of the group being given */
 	ExprContext *states;
-	BhjGroups *groups; /* NULL without GROUP BY */
-	uint32 capacity;   /* of the accumulators */
+	uint32 capacity; /* of the accumulators */
+
+	bool input_ended;
+	List *rowless_sets; /* the empty sets, while their groups are given for an empty input */
 	uint32 ngroups;
 	uint32 next_group;
-	bool input_ended;
 } AggregateNode;
 
-static void
-define_keys(AggregateNode *self, Plan *plan)
+static CustomScan *
+plan_of(const AggregateNode *self)
 {
-	Bitmapset *used = bhj_columns_of((Node *) plan->targetlist);
-	TupleDesc desc = ExecGetResultType(outerPlanState(self));
-	BhjType *types = palloc(self->ninput_columns * sizeof(BhjType));
+	return (CustomScan *) self->node.ss.ps.plan;
+}
 
-	self->key_columns = palloc(self->ninput_columns * sizeof(int));
+static Expr *
+scan_expr(const AggregateNode *self, int column)
+{
+	return list_nth_node(TargetEntry, plan_of(self)->custom_scan_tlist, column)->expr;
+}
+
+static void
+find_kept_columns(AggregateNode *self)
+{
+	const Plan *plan = self->node.ss.ps.plan;
+	List *keys = list_nth(plan_of(self)->custom_exprs, BHJ_AGGREGATE_KEYS);
+	Bitmapset *read = bhj_columns_of((Node *) list_make2(plan->targetlist, plan->qual));
+	ListCell *cell;
+
+	self->kept_columns = palloc((list_length(keys) + self->ninput_columns) * sizeof(int));
+	foreach(cell, keys)
+	{
+		int column = bhj_plain_column(lfirst(cell));
+
+		if (column < 0)
+			continue;
+		self->kept_columns[self->nkept++] = column;
+		read = bms_del_member(read, column);
+	}
+	self->nkeys = self->nkept;
 	for (int i = 0; i < self->ninput_columns; i++)
 	{
-		if (!bms_is_member(i, used))
-			continue;
-		types[self->nkeys] = bhj_type(TupleDescAttr(desc, i)->atttypid);
-		self->key_columns[self->nkeys++] = i;
+		if (bms_is_member(i, read))
+			self->kept_columns[self->nkept++] = i;
 	}
-	if (self->nkeys > 0)
-		self->groups = bhj_groups_create(self->nkeys, self->key_columns, types, self->memory_limit);
+
+	/* Core drops a key that a condition fixes, but its value has to come from some group. */
+	if (self->nkeys == 0)
+		self->nkeys = self->nkept;
+}
+
+/* Makes the spec group by the columns that sets.c adds. */
+static void
+define_sets(AggregateNode *self, List *clauses, BhjGroupSpec *spec, BhjType *types)
+{
+	List *members = NIL;
+	ListCell *cell;
+
+	foreach(cell, self->grouping_sets)
+	{
+		Bitmapset *keys = NULL;
+
+		for (int i = 0; i < self->nkeys; i++)
+		{
+			if (list_member_int(lfirst(cell),
+								(int) list_nth_node(SortGroupClause, clauses, i)->tleSortGroupRef))
+				keys = bms_add_member(keys, i);
+		}
+		members = lappend(members, keys);
+	}
+	self->sets = bhj_sets_create(self->ninput_columns, self->nkeys, self->kept_columns, members);
+
+	spec->ncolumns = spec->nkeys = self->nkeys + 1;
+	spec->columns = palloc(spec->ncolumns * sizeof(int));
+	for (int i = 0; i < spec->ncolumns; i++)
+	{
+		spec->columns[i] = self->ninput_columns + i;
+		types[spec->columns[i]] =
+			i < self->nkeys ? types[self->kept_columns[i]] : bhj_type(INT4OID);
+	}
+	bhj_key_init_identity(&spec->keys[self->nkeys], bhj_type(INT4OID));
+}
+
+static void
+define_grouping(AggregateNode *self, Size memory_limit)
+{
+	List *clauses = list_nth(plan_of(self)->custom_private, BHJ_AGGREGATE_CLAUSES);
+	List *keys = list_nth(plan_of(self)->custom_exprs, BHJ_AGGREGATE_KEYS);
+	TupleDesc desc = ExecGetResultType(outerPlanState(self));
+	bool has_sets = list_length(self->grouping_sets) > 1;
+	int ncolumns = desc->natts + (has_sets ? self->nkeys + 1 : 0);
+	BhjType *types = palloc(ncolumns * sizeof(BhjType));
+	BhjGroupSpec spec = {self->nkept, self->kept_columns, self->nkeys,
+						 palloc((self->nkeys + 1) * sizeof(BhjKey))};
+
+	for (int i = 0; i < desc->natts; i++)
+		types[i] = bhj_type(TupleDescAttr(desc, i)->atttypid);
+	for (int i = 0; i < self->nkeys; i++)
+	{
+		if (self->complete)
+			bhj_init_group_key(&spec.keys[i], list_nth(clauses, i), list_nth(keys, i));
+		else
+			bhj_key_init_identity(&spec.keys[i], types[self->kept_columns[i]]);
+	}
+	if (has_sets)
+		define_sets(self, clauses, &spec, types);
+
+	self->grouping = bhj_grouping_create(&spec, ncolumns, types, memory_limit, &self->disk_bytes);
+	self->grouping->states = self->states->ecxt_per_tuple_memory;
 }
 
 static Aggref *
 nth_aggref(const AggregateNode *self, int n)
 {
-	List *scan_tlist = ((CustomScan *) self->node.ss.ps.plan)->custom_scan_tlist;
-
-	return castNode(Aggref, list_nth_node(TargetEntry, scan_tlist, self->ninput_columns + n)->expr);
+	return castNode(Aggref, scan_expr(self, self->ninput_columns + n));
 }
 
 static void
-define_accumulators(AggregateNode *self, List *inputs)
+define_aggregates(AggregateNode *self, List *inputs, Size memory_limit)
 {
-	BhjAccumulator **by_aggref = palloc(list_length(inputs) * sizeof(BhjAccumulator *));
-
-	for (int i = 0; i < list_length(inputs); i++)
+	self->aggregates = palloc(self->naggregates * sizeof(Aggregate));
+	self->group_states = palloc(self->naggregates * sizeof(NullableDatum));
+	for (int i = 0; i < self->naggregates; i++)
 	{
 		Aggref *aggref = nth_aggref(self, i);
+		BhjAccumulator *accumulator;
 		int same = 0;
 
+		self->aggregates[i].finisher = bhj_finisher_create(aggref, self->states);
 		while (nth_aggref(self, same)->aggtransno != aggref->aggtransno)
 			same++;
-		self->sources = lappend_int(self->sources, same);
-		by_aggref[i] = same < i ? by_aggref[same] :
-								  bhj_accumulator_create(self->scope, aggref, list_nth(inputs, i),
-														 self->states);
-		if (same == i)
-			self->accumulators = lappend(self->accumulators, by_aggref[i]);
-		bhj_accumulator_share(by_aggref[i], aggref);
+		if (same < i)
+		{
+			self->aggregates[i].accumulator = self->aggregates[same].accumulator;
+			bhj_accumulator_share(list_nth(self->accumulators, self->aggregates[i].accumulator),
+								  aggref);
+			continue;
+		}
+
+		accumulator =
+			bhj_accumulator_create(self->scope, aggref, list_nth(inputs, i), self->states);
+		if (aggref->aggdistinct != NIL)
+			bhj_accumulator_count_distinct(accumulator, self->grouping != NULL, memory_limit,
+										   &self->disk_bytes);
+		self->aggregates[i].accumulator = list_length(self->accumulators);
+		self->accumulators = lappend(self->accumulators, accumulator);
 	}
 }
 
@@ -95,91 +201,182 @@ aggregate_begin(CustomScanState *node, EState *estate, int eflags)
 {
 	AggregateNode *self = (AggregateNode *) node;
 	Plan *plan = node->ss.ps.plan;
+	List *inputs = list_nth(plan_of(self)->custom_exprs, BHJ_AGGREGATE_INPUTS);
+	bool grouped;
+	int ngroupings;
 
 	outerPlanState(node) = ExecInitNode(outerPlan(plan), estate, eflags & ~EXEC_FLAG_REWIND);
+	self->complete = ((BhjAggregateOptions *) bhj_options(plan))->complete;
 	self->input = bhj_input_create(outerPlanState(node));
 	self->ninput_columns = list_length(outerPlan(plan)->targetlist);
+	self->naggregates = list_length(inputs);
+	self->grouping_sets = list_nth(plan_of(self)->custom_private, BHJ_AGGREGATE_SETS);
 	self->scope = bhj_expr_scope(&node->ss, true);
-	self->memory_limit = get_hash_memory_limit();
 	self->states = CreateWorkExprContext(estate);
-	define_keys(self, plan);
-	define_accumulators(self, ((CustomScan *) plan)->custom_exprs);
+	find_kept_columns(self);
+
+	/* The groups and each count(DISTINCT) get equal shares of memory. */
+	grouped = self->nkeys > 0 || list_length(self->grouping_sets) > 1;
+	ngroupings = grouped;
+	for (int i = 0; i < self->naggregates; i++)
+		ngroupings += nth_aggref(self, i)->aggdistinct != NIL;
+	if (grouped)
+		define_grouping(self, get_hash_memory_limit() / ngroupings);
+	define_aggregates(self, inputs, get_hash_memory_limit() / Max(ngroupings, 1));
 }
 
 static void
-clear_groups(AggregateNode *self)
+reserve_states(AggregateNode *self, uint32 capacity)
 {
-	ReScanExprContext(self->states);
-	if (self->groups != NULL)
-		bhj_groups_clear(self->groups);
-	self->capacity = self->ngroups = self->next_group = 0;
+	ListCell *cell;
+
+	if (capacity <= self->capacity)
+		return;
+	foreach(cell, self->accumulators)
+		bhj_accumulator_reserve(lfirst(cell), self->capacity, capacity);
+	self->capacity = capacity;
 }
 
 static void
 add_batch(AggregateNode *self, const BhjBatch *batch)
 {
+	BhjGroups *groups = self->grouping != NULL ? self->grouping->groups : NULL;
+	BhjSelection selection = batch->selection;
 	uint32 numbers[BHJ_BATCH_ROWS];
-	uint32 capacity = 1;
+	BhjRow rows[BHJ_BATCH_ROWS];
 	ListCell *cell;
 
-	self->ngroups = 1;
-	if (self->groups != NULL)
-	{
-		bhj_groups_find(self->groups, batch, numbers);
-		self->ngroups = bhj_groups_count(self->groups);
-		capacity = bhj_groups_capacity(self->groups);
-	}
+	if (groups != NULL && self->complete)
+		selection = bhj_grouping_add(self->grouping, batch, numbers, rows);
+	else if (groups != NULL)
+		bhj_groups_find(groups, batch, true, numbers);
+	self->ngroups = groups != NULL ? bhj_groups_count(groups) : 1;
+	reserve_states(self, groups != NULL ? bhj_groups_capacity(groups) : 1);
 
+	if (selection.count == 0)
+		return;
 	foreach(cell, self->accumulators)
-	{
-		if (self->capacity < capacity)
-			bhj_accumulator_reserve(lfirst(cell), self->capacity, capacity);
-		bhj_accumulate(lfirst(cell), batch, self->groups != NULL ? numbers : NULL);
-	}
-	self->capacity = capacity;
+		bhj_accumulate(lfirst(cell), batch, selection, groups != NULL ? numbers : NULL);
 }
 
-/* Makes room for one more batch's groups.  Returns false if the memory is used up. */
-static bool
-make_room(AggregateNode *self)
+/* Without a Finalize step, even no rows make a group for each set that has no keys. */
+static void
+add_rowless_groups(AggregateNode *self)
 {
-	double used;
-	double capacity;
+	ListCell *cell;
 
-	/* One group gains nothing by starting again. */
-	if (self->ngroups <= 1)
-		return true;
-
-	used = (double) (bhj_groups_bytes(self->groups) +
-					 MemoryContextMemAllocated(self->states->ecxt_per_tuple_memory, true));
-	if (self->ngroups + BHJ_BATCH_ROWS <= self->capacity)
-		return used < (double) self->memory_limit * USABLE_MEMORY;
-
-	/* Supposing that later groups are like those so far. */
-	capacity = self->ngroups * (double) self->memory_limit * USABLE_MEMORY / used;
-	if (self->ngroups < BHJ_BATCH_ROWS)
-		return capacity > self->ngroups;
-	capacity = Min(capacity, Min(self->capacity * 2.0 + BHJ_BATCH_ROWS, BHJ_MAX_KEYS / 2.0));
-	if (capacity < self->ngroups * MIN_GROWTH + BHJ_BATCH_ROWS)
-		return false;
-	bhj_groups_reserve(self->groups, (uint32) capacity);
-	return true;
+	foreach(cell, self->grouping_sets)
+	{
+		if (lfirst(cell) == NIL)
+			self->rowless_sets = lappend_int(self->rowless_sets, foreach_current_index(cell));
+	}
+	self->ngroups = list_length(self->rowless_sets);
+	reserve_states(self, self->ngroups);
 }
 
 static void
+read_input(AggregateNode *self)
+{
+	const BhjBatch *batch;
+
+	while ((batch = bhj_input_next(self->input)) != NULL)
+	{
+		for (int set = 0; set < list_length(self->grouping_sets); set++)
+			add_batch(self, self->sets != NULL ? bhj_set_batch(self->sets, batch, set) : batch);
+		if (!self->complete && self->grouping != NULL && !bhj_grouping_make_room(self->grouping))
+		{
+			InstrCountTuples2(self, 1);
+			return;
+		}
+	}
+	self->input_ended = true;
+	if (self->complete && self->ngroups == 0)
+		add_rowless_groups(self);
+}
+
+static void
+clear_states(AggregateNode *self)
+{
+	ReScanExprContext(self->states);
+	list_free(self->rowless_sets);
+	self->rowless_sets = NIL;
+	self->capacity = self->ngroups = self->next_group = 0;
+}
+
+/* Replaces the groups.  Returns false if there are no more. */
+static bool
 fill_groups(AggregateNode *self)
 {
-	clear_groups(self);
-	while (!self->input_ended && make_room(self))
-	{
-		const BhjBatch *batch = bhj_input_next(self->input);
+	const BhjBatch *batch;
+	ListCell *cell;
 
-		self->input_ended = batch == NULL;
-		if (batch != NULL)
+	clear_states(self);
+	if (self->grouping != NULL && bhj_grouping_next_pass(self->grouping))
+	{
+		while ((batch = bhj_grouping_read(self->grouping)) != NULL)
 			add_batch(self, batch);
 	}
-	if (!self->input_ended)
-		InstrCountTuples2(self, 1);
+	else if (!self->input_ended)
+		read_input(self);
+
+	foreach(cell, self->accumulators)
+		bhj_accumulator_settle(lfirst(cell));
+	InstrCountFiltered2(self, self->disk_bytes);
+	self->disk_bytes = 0;
+	return self->ngroups > 0;
+}
+
+/* Puts the group's own columns in the scan tuple, and returns its grouping set. */
+static List *
+store_columns(const AggregateNode *self, uint32 group, TupleTableSlot *slot)
+{
+	int set = 0;
+	bool isnull;
+
+	if (self->rowless_sets != NIL)
+		return NIL;
+	for (int i = 0; i < self->nkept; i++)
+		slot->tts_values[self->kept_columns[i]] = bhj_group_value(
+			self->grouping->groups, group, i, &slot->tts_isnull[self->kept_columns[i]]);
+	if (self->sets != NULL)
+		set = DatumGetInt32(bhj_group_value(self->grouping->groups, group, self->nkeys, &isnull));
+	return list_nth(self->grouping_sets, set);
+}
+
+/* GROUPING() has a bit for each of its arguments, which is 1 if the set lacks it. */
+static NullableDatum
+grouping_bits(const GroupingFunc *function, const List *set)
+{
+	int32 bits = 0;
+	ListCell *cell;
+
+	foreach(cell, function->refs)
+		bits = bits << 1 | !list_member_int(set, lfirst_int(cell));
+	return (NullableDatum){Int32GetDatum(bits)};
+}
+
+static void
+store_group(AggregateNode *self, uint32 group, TupleTableSlot *slot)
+{
+	const List *set = store_columns(self, group, ExecStoreAllNullTuple(slot));
+	ListCell *cell;
+
+	foreach(cell, self->accumulators)
+		self->group_states[foreach_current_index(cell)] =
+			bhj_accumulator_state(lfirst(cell), group);
+
+	for (int column = self->ninput_columns; column < slot->tts_nvalid; column++)
+	{
+		int i = column - self->ninput_columns;
+		NullableDatum result =
+			i < self->naggregates ?
+				bhj_finish(self->aggregates[i].finisher,
+						   self->group_states[self->aggregates[i].accumulator]) :
+				grouping_bits(castNode(GroupingFunc, scan_expr(self, column)), set);
+
+		slot->tts_values[column] = result.value;
+		slot->tts_isnull[column] = result.isnull;
+	}
 }
 
 static TupleTableSlot *
@@ -188,45 +385,41 @@ aggregate_exec(CustomScanState *node)
 	AggregateNode *self = (AggregateNode *) node;
 	ExprContext *econtext = node->ss.ps.ps_ExprContext;
 	TupleTableSlot *slot = node->ss.ss_ScanTupleSlot;
-	int naccumulators = 0;
-	MemoryContext caller;
+
+	while (self->next_group < self->ngroups || fill_groups(self))
+	{
+		MemoryContext caller;
+
+		CHECK_FOR_INTERRUPTS();
+		ResetExprContext(econtext);
+		caller = MemoryContextSwitchTo(econtext->ecxt_per_tuple_memory);
+		store_group(self, self->next_group++, slot);
+		MemoryContextSwitchTo(caller);
+
+		econtext->ecxt_scantuple = slot;
+		if (ExecQual(node->ss.ps.qual, econtext))
+			return node->ss.ps.ps_ProjInfo != NULL ? ExecProject(node->ss.ps.ps_ProjInfo) : slot;
+		InstrCountFiltered1(node, 1);
+	}
+	return NULL;
+}
+
+static void
+forget_rows(AggregateNode *self)
+{
 	ListCell *cell;
 
-	if (self->next_group == self->ngroups)
-		fill_groups(self);
-	if (self->ngroups == 0)
-		return NULL;
-
-	ExecStoreAllNullTuple(slot);
-	for (int i = 0; i < self->nkeys; i++)
-		slot->tts_values[self->key_columns[i]] = bhj_group_key(
-			self->groups, self->next_group, i, &slot->tts_isnull[self->key_columns[i]]);
-
-	ResetExprContext(econtext);
-	caller = MemoryContextSwitchTo(econtext->ecxt_per_tuple_memory);
-	foreach(cell, self->sources)
-	{
-		int column = self->ninput_columns + foreach_current_index(cell);
-		int source = self->ninput_columns + lfirst_int(cell);
-
-		if (source == column)
-			slot->tts_values[column] =
-				bhj_accumulator_result(list_nth(self->accumulators, naccumulators++),
-									   self->next_group, &slot->tts_isnull[column]);
-		slot->tts_values[column] = slot->tts_values[source];
-		slot->tts_isnull[column] = slot->tts_isnull[source];
-	}
-	MemoryContextSwitchTo(caller);
-	self->next_group++;
-
-	econtext->ecxt_scantuple = slot;
-	return node->ss.ps.ps_ProjInfo != NULL ? ExecProject(node->ss.ps.ps_ProjInfo) : slot;
+	clear_states(self);
+	if (self->grouping != NULL)
+		bhj_grouping_reset(self->grouping);
+	foreach(cell, self->accumulators)
+		bhj_accumulator_reset(lfirst(cell));
 }
 
 static void
 aggregate_end(CustomScanState *node)
 {
-	clear_groups((AggregateNode *) node);
+	forget_rows((AggregateNode *) node);
 	ExecEndNode(outerPlanState(node));
 }
 
@@ -235,7 +428,7 @@ aggregate_rescan(CustomScanState *node)
 {
 	AggregateNode *self = (AggregateNode *) node;
 
-	clear_groups(self);
+	forget_rows(self);
 	self->input_ended = false;
 	self->scope->execution = bhj_next_id();
 	bhj_input_rescan(self->input);
@@ -245,20 +438,25 @@ static void
 aggregate_explain(CustomScanState *node, List *ancestors, ExplainState *es)
 {
 	AggregateNode *self = (AggregateNode *) node;
-	const Instrumentation *instrument = node->ss.ps.instrument;
-	List *scan_tlist = ((CustomScan *) node->ss.ps.plan)->custom_scan_tlist;
+	const Instrumentation *instrument = es->analyze ? node->ss.ps.instrument : NULL;
+	bool shows_zero = es->format != EXPLAIN_FORMAT_TEXT;
 	List *keys = NIL;
 
+	if (shows_zero)
+		ExplainPropertyText("Partial Mode", self->complete ? "Simple" : "Partial", es);
 	for (int i = 0; i < self->nkeys; i++)
-		keys = lappend(
-			keys,
-			bhj_deparse((Node *) list_nth_node(TargetEntry, scan_tlist, self->key_columns[i])->expr,
-						&node->ss.ps, ancestors, es));
-	if (keys == NIL)
+		keys = lappend(keys, bhj_deparse((Node *) scan_expr(self, self->kept_columns[i]),
+										 &node->ss.ps, ancestors, es));
+	if (keys != NIL)
+		ExplainPropertyList("Group Key", keys, es);
+	if (self->sets != NULL)
+		ExplainPropertyInteger("Grouping Set Count", NULL, list_length(self->grouping_sets), es);
+
+	if (instrument == NULL)
 		return;
-	ExplainPropertyList("Group Key", keys, es);
-	if (es->analyze && instrument != NULL &&
-		(instrument->ntuples2 > 0 || es->format != EXPLAIN_FORMAT_TEXT))
+	if (self->complete && (instrument->nfiltered2 > 0 || shows_zero))
+		bhj_explain_size("Disk Usage", instrument->nfiltered2 / Max(instrument->nloops, 1), es);
+	if (!self->complete && keys != NIL && (instrument->ntuples2 > 0 || shows_zero))
 		ExplainPropertyFloat("Early Flushes", NULL, instrument->ntuples2, 0, es);
 }
 

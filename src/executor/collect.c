@@ -206,7 +206,7 @@ finish_partitions(Collector *collector)
 	contribution->run_bytes = partitioner->bytes;
 	contribution->disk_bytes = partitioner->disk_bytes;
 	if (collector->shared)
-		bhj_partitioner_close(partitioner);
+		bhj_partitioner_destroy(partitioner);
 	else
 		collector->exchange->private_partitions = partitioner;
 	collector->partitioner = NULL;

@@ -229,8 +229,10 @@ bhj_exchange_forget(BhjExchange *exchange)
 		bhj_broadcast_replace(exchange->broadcast, NULL);
 	if (exchange->private_partitions != NULL)
 	{
-		bhj_partitioner_close(exchange->private_partitions);
-		MemoryContextDelete(exchange->private_partitions->memory);
+		MemoryContext memory = exchange->private_partitions->memory;
+
+		bhj_partitioner_destroy(exchange->private_partitions);
+		MemoryContextDelete(memory);
 		exchange->private_partitions = NULL;
 	}
 }

@@ -130,10 +130,7 @@ push_tasks(BhjPartitionedJoin *join, BhjPartitioner *build, BhjPartitioner *prob
 	}
 
 	if (build != NULL)
-	{
-		bhj_partitioner_close(build);
-		pfree(build);
-	}
+		bhj_partitioner_destroy(build);
 	pfree(probe);
 }
 
@@ -208,7 +205,7 @@ split_task(BhjPartitionedJoin *join, BhjRows *loaded)
 		bhj_partitioner_add_keyed(build, bhj_reader_vectors(join->build_reader), join->unloaded);
 	bhj_partitioner_finish(build);
 
-	bhj_reader_start_runs(join->probe_reader, list_make1(task->probe_run));
+	bhj_reader_start_run(join->probe_reader, task->probe_run);
 	while ((batch = bhj_reader_next(join->probe_reader)) != NULL)
 		partition_probe_rows(join, probe, batch);
 	bhj_partitioner_finish(probe);
@@ -235,7 +232,7 @@ start_probing(BhjPartitionedJoin *join, BhjRows *rows)
 	join->matcher->in_chunks = join->matched != NULL;
 	join->matcher->last_chunk = !more;
 	join->first_row = join->nrows = 0;
-	bhj_reader_start_runs(join->probe_reader, list_make1(task->probe_run));
+	bhj_reader_start_run(join->probe_reader, task->probe_run);
 	MemoryContextSwitchTo(caller);
 }
 
@@ -315,7 +312,7 @@ void
 bhj_partitioned_end(BhjPartitionedJoin *join)
 {
 	if (join->probe_side != NULL)
-		bhj_partitioner_close(join->probe_side);
+		bhj_partitioner_destroy(join->probe_side);
 	while (join->tasks != NIL)
 		pop_task(join);
 	MemoryContextDelete(join->memory);

@@ -83,10 +83,25 @@ typedef enum BhjExchangePrivate
 } BhjExchangePrivate;
 
 /*
- * BatchAggregate: its scan tuple is the child's columns, then the partial Aggrefs.  It groups by
- * the child's columns that its target list uses.  custom_exprs has, for each Aggref, a list of its
- * arguments followed by its FILTER clause or NULL.
+ * BatchAggregate: its scan tuple is the child's columns, then Aggrefs, then GroupingFuncs.  A
+ * column that is read but is no key has the value of its group's first row.
  */
+typedef struct BhjAggregateOptions
+{
+	bool complete; /* no Finalize step follows, so each group must come once */
+} BhjAggregateOptions;
+
+typedef enum BhjAggregateExprs
+{
+	BHJ_AGGREGATE_KEYS,	 /* columns; in a partial aggregate, also constants */
+	BHJ_AGGREGATE_INPUTS /* for each Aggref: its arguments, then its FILTER clause or NULL */
+} BhjAggregateExprs;
+
+typedef enum BhjAggregatePrivate
+{
+	BHJ_AGGREGATE_CLAUSES = 1, /* the SortGroupClause of each key */
+	BHJ_AGGREGATE_SETS		   /* integer lists of their references: the grouping sets, or all */
+} BhjAggregatePrivate;
 
 extern void bhj_register_nodes(void);
 extern Node *bhj_make_options(const void *options, Size size);

@@ -24,11 +24,25 @@
 #include "batch/expr.h"
 #include "executor/transition.h"
 
-struct BhjTransition
+/* One of an aggregate's functions, ready to be called. */
+typedef struct Support
 {
 	AggState context;
 	AggStatePerTransData info;
-	FunctionCallInfo call;
+	FmgrInfo function;
+	FunctionCallInfo call; /* NULL if the aggregate lacks the function */
+} Support;
+
+/* Turns a state into a result, or for a partial aggregate, into what Finalize reads. */
+struct BhjFinisher
+{
+	Support support;
+	int16 result_length;
+};
+
+struct BhjTransition
+{
+	Support support;
 	Oid combine_function;
 
 	/* States that have had 1, 2, 4 ... zeros added, made when first needed. */
@@ -65,74 +79,86 @@ function_owner(Oid function)
 	return owner;
 }
 
+/* Returns the aggregate's row of pg_aggregate, for the caller to release. */
+static HeapTuple
+init_support(Support *support, Aggref *aggref, ExprContext *states)
+{
+	HeapTuple tuple = SearchSysCache1(AGGFNOID, ObjectIdGetDatum(aggref->aggfnoid));
+	AggStatePerTrans info = &support->info;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for aggregate %u", aggref->aggfnoid);
+
+	info->aggref = aggref;
+	info->aggshared = true; /* always a safe answer */
+	info->aggtranstype = aggref->aggtranstype;
+	get_typlenbyval(info->aggtranstype, &info->transtypeLen, &info->transtypeByVal);
+
+	NodeSetTag(&support->context, T_AggState);
+	support->context.ss.ps.state = states->ecxt_estate;
+	support->context.curaggcontext = states;
+	support->context.tmpcontext = CreateExprContext(states->ecxt_estate);
+	support->context.curpertrans = info;
+	return tuple;
+}
+
+/* All arguments start out null. */
+static void
+prepare_call(Support *support, FuncExpr *expr)
+{
+	int nargs = list_length(expr->args);
+
+	bhj_check_execute(expr->funcid, function_owner(support->info.aggref->aggfnoid));
+	fmgr_info(expr->funcid, &support->function);
+	fmgr_info_set_expr((Node *) expr, &support->function);
+	support->call = palloc(SizeForFunctionCallInfo(nargs));
+	InitFunctionCallInfoData(*support->call, &support->function, (short) nargs, expr->inputcollid,
+							 (Node *) &support->context, NULL);
+	for (int i = 0; i < nargs; i++)
+		support->call->args[i] = (NullableDatum){0, true};
+}
+
 /* The states are kept in the per-tuple memory of the given context. */
 BhjTransition *
 bhj_transition_create(Aggref *aggref, ExprContext *states)
 {
 	BhjTransition *transition = palloc0(sizeof(BhjTransition));
-	AggStatePerTrans info = &transition->info;
-	HeapTuple tuple = SearchSysCache1(AGGFNOID, ObjectIdGetDatum(aggref->aggfnoid));
+	HeapTuple tuple = init_support(&transition->support, aggref, states);
+	Form_pg_aggregate form = (Form_pg_aggregate) GETSTRUCT(tuple);
 	Oid types[FUNC_MAX_ARGS];
 	int ntypes = get_aggregate_argtypes(aggref, types);
-	int nargs = list_length(aggref->args) + 1;
-	Form_pg_aggregate form;
 	Expr *expr;
 
-	if (!HeapTupleIsValid(tuple))
-		elog(ERROR, "cache lookup failed for aggregate %u", aggref->aggfnoid);
-	form = (Form_pg_aggregate) GETSTRUCT(tuple);
-	bhj_check_execute(form->aggtransfn, function_owner(aggref->aggfnoid));
-
-	info->aggref = aggref;
-	info->aggtranstype = aggref->aggtranstype;
-	get_typlenbyval(info->aggtranstype, &info->transtypeLen, &info->transtypeByVal);
-	load_initial_value(info, tuple);
-
-	build_aggregate_transfn_expr(types, ntypes, 0, aggref->aggvariadic, info->aggtranstype,
+	build_aggregate_transfn_expr(types, ntypes, 0, aggref->aggvariadic, aggref->aggtranstype,
 								 aggref->inputcollid, form->aggtransfn, InvalidOid, &expr, NULL);
-	fmgr_info(form->aggtransfn, &info->transfn);
-	fmgr_info_set_expr((Node *) expr, &info->transfn);
-	transition->call = palloc0(SizeForFunctionCallInfo(nargs));
-	InitFunctionCallInfoData(*transition->call, &info->transfn, (short) nargs, aggref->inputcollid,
-							 (Node *) &transition->context, NULL);
-
-	if (OidIsValid(form->aggserialfn))
-	{
-		build_aggregate_serialfn_expr(form->aggserialfn, &expr);
-		fmgr_info(form->aggserialfn, &info->serialfn);
-		fmgr_info_set_expr((Node *) expr, &info->serialfn);
-	}
+	prepare_call(&transition->support, castNode(FuncExpr, expr));
+	load_initial_value(&transition->support.info, tuple);
 	transition->combine_function = form->aggcombinefn;
 	ReleaseSysCache(tuple);
-
-	NodeSetTag(&transition->context, T_AggState);
-	transition->context.ss.ps.state = states->ecxt_estate;
-	transition->context.curaggcontext = states;
-	transition->context.tmpcontext = CreateExprContext(states->ecxt_estate);
-	transition->context.curpertrans = info;
 	return transition;
 }
 
 void
 bhj_transition_use_memory(BhjTransition *transition, ExprContext *states)
 {
-	transition->context.curaggcontext = states;
+	transition->support.context.curaggcontext = states;
 }
 
 /* Where the caller puts the inputs for bhj_transition_advance. */
 NullableDatum *
 bhj_transition_arguments(BhjTransition *transition)
 {
-	return &transition->call->args[1];
+	return &transition->support.call->args[1];
 }
 
 static Datum
 copy_to_states(const BhjTransition *transition, Datum value)
 {
 	MemoryContext caller =
-		MemoryContextSwitchTo(transition->context.curaggcontext->ecxt_per_tuple_memory);
+		MemoryContextSwitchTo(transition->support.context.curaggcontext->ecxt_per_tuple_memory);
 
-	value = datumCopy(value, transition->info.transtypeByVal, transition->info.transtypeLen);
+	value = datumCopy(value, transition->support.info.transtypeByVal,
+					  transition->support.info.transtypeLen);
 	MemoryContextSwitchTo(caller);
 	return value;
 }
@@ -140,8 +166,9 @@ copy_to_states(const BhjTransition *transition, Datum value)
 static void
 start(const BhjTransition *transition, BhjTransitionState *state)
 {
-	state->isnull = state->awaits_input = transition->info.initValueIsNull;
-	state->value = state->isnull ? 0 : copy_to_states(transition, transition->info.initValue);
+	state->isnull = state->awaits_input = transition->support.info.initValueIsNull;
+	state->value =
+		state->isnull ? 0 : copy_to_states(transition, transition->support.info.initValue);
 	state->started = true;
 }
 
@@ -149,7 +176,7 @@ start(const BhjTransition *transition, BhjTransitionState *state)
 static bool
 settled_by_strictness(const BhjTransition *transition, BhjTransitionState *state)
 {
-	FunctionCallInfo call = transition->call;
+	FunctionCallInfo call = transition->support.call;
 
 	for (int i = 1; i < call->nargs; i++)
 	{
@@ -168,24 +195,24 @@ settled_by_strictness(const BhjTransition *transition, BhjTransitionState *state
 void
 bhj_transition_advance(BhjTransition *transition, BhjTransitionState *state)
 {
-	FunctionCallInfo call = transition->call;
-	MemoryContext row_memory = transition->context.tmpcontext->ecxt_per_tuple_memory;
+	FunctionCallInfo call = transition->support.call;
+	MemoryContext row_memory = transition->support.context.tmpcontext->ecxt_per_tuple_memory;
 	MemoryContext caller;
 	Datum value;
 
 	CHECK_FOR_INTERRUPTS();
 	if (unlikely(!state->started))
 		start(transition, state);
-	if (transition->info.transfn.fn_strict && settled_by_strictness(transition, state))
+	if (call->flinfo->fn_strict && settled_by_strictness(transition, state))
 		return;
 
 	caller = MemoryContextSwitchTo(row_memory);
 	call->args[0] = (NullableDatum){state->value, state->isnull};
 	call->isnull = false;
 	value = FunctionCallInvoke(call);
-	if (!transition->info.transtypeByVal && value != state->value)
-		value = ExecAggTransReparent(&transition->context, &transition->info, value, call->isnull,
-									 state->value, state->isnull);
+	if (!transition->support.info.transtypeByVal && value != state->value)
+		value = ExecAggTransReparent(&transition->support.context, &transition->support.info, value,
+									 call->isnull, state->value, state->isnull);
 	state->value = value;
 	state->isnull = call->isnull;
 	MemoryContextSwitchTo(caller);
@@ -199,7 +226,7 @@ combine(BhjTransition *transition, Datum state, Datum other)
 	LOCAL_FCINFO(call, 2);
 
 	InitFunctionCallInfoData(*call, &transition->combine, 2, InvalidOid,
-							 (Node *) &transition->context, NULL);
+							 (Node *) &transition->support.context, NULL);
 	call->args[0] = (NullableDatum){state, state == 0};
 	call->args[1] = (NullableDatum){other, false};
 	return FunctionCallInvoke(call);
@@ -208,7 +235,7 @@ combine(BhjTransition *transition, Datum state, Datum other)
 static void
 double_zeros(BhjTransition *transition, Datum zero)
 {
-	ExprContext *states = transition->context.curaggcontext;
+	ExprContext *states = transition->support.context.curaggcontext;
 	Datum *next = &transition->zeros[transition->nzeros];
 
 	if (transition->nzeros++ == 0)
@@ -217,7 +244,7 @@ double_zeros(BhjTransition *transition, Datum zero)
 
 		fmgr_info_cxt(transition->combine_function, &transition->combine,
 					  states->ecxt_per_query_memory);
-		transition->context.curaggcontext = transition->zero_memory =
+		transition->support.context.curaggcontext = transition->zero_memory =
 			CreateExprContext(states->ecxt_estate);
 		*bhj_transition_arguments(transition) = (NullableDatum){zero, false};
 		bhj_transition_advance(transition, &one);
@@ -225,10 +252,10 @@ double_zeros(BhjTransition *transition, Datum zero)
 	}
 	else
 	{
-		transition->context.curaggcontext = transition->zero_memory;
+		transition->support.context.curaggcontext = transition->zero_memory;
 		*next = combine(transition, combine(transition, 0, next[-1]), next[-1]);
 	}
-	transition->context.curaggcontext = states;
+	transition->support.context.curaggcontext = states;
 }
 
 /*
@@ -248,25 +275,57 @@ bhj_transition_add_zeros(BhjTransition *transition, BhjTransitionState *state, D
 	}
 }
 
-/* The partial result, in the current memory context or the states'. */
-Datum
-bhj_transition_result(BhjTransition *transition, BhjTransitionState *state, bool *isnull)
+NullableDatum
+bhj_transition_result(BhjTransition *transition, BhjTransitionState *state)
 {
-	FmgrInfo *serialize = &transition->info.serialfn;
-	Datum value;
-
-	LOCAL_FCINFO(call, 1);
+	int16 length = transition->support.info.transtypeLen;
 
 	if (!state->started)
 		start(transition, state);
-	value = MakeExpandedObjectReadOnly(state->value, state->isnull, transition->info.transtypeLen);
-	*isnull = state->isnull;
-	if (!OidIsValid(serialize->fn_oid) || (serialize->fn_strict && state->isnull))
-		return value;
+	return (NullableDatum){MakeExpandedObjectReadOnly(state->value, state->isnull, length),
+						   state->isnull};
+}
 
-	InitFunctionCallInfoData(*call, serialize, 1, InvalidOid, (Node *) &transition->context, NULL);
-	call->args[0] = (NullableDatum){value, state->isnull};
+BhjFinisher *
+bhj_finisher_create(Aggref *aggref, ExprContext *states)
+{
+	BhjFinisher *finisher = palloc0(sizeof(BhjFinisher));
+	HeapTuple tuple = init_support(&finisher->support, aggref, states);
+	Form_pg_aggregate form = (Form_pg_aggregate) GETSTRUCT(tuple);
+	bool partial = DO_AGGSPLIT_SKIPFINAL(aggref->aggsplit);
+	Oid types[FUNC_MAX_ARGS];
+	int ntypes = get_aggregate_argtypes(aggref, types);
+	Expr *expr = NULL;
+
+	bhj_check_execute(aggref->aggfnoid, GetUserId());
+	if (partial && OidIsValid(form->aggserialfn))
+		build_aggregate_serialfn_expr(form->aggserialfn, &expr);
+	else if (!partial && OidIsValid(form->aggfinalfn))
+		build_aggregate_finalfn_expr(types, form->aggfinalextra ? ntypes + 1 : 1,
+									 aggref->aggtranstype, aggref->aggtype, aggref->inputcollid,
+									 form->aggfinalfn, &expr);
+	if (expr != NULL)
+		prepare_call(&finisher->support, castNode(FuncExpr, expr));
+	finisher->result_length = get_typlen(aggref->aggtype);
+	ReleaseSysCache(tuple);
+	return finisher;
+}
+
+/* The result is in the current memory context or the state's. */
+NullableDatum
+bhj_finish(BhjFinisher *finisher, NullableDatum state)
+{
+	FunctionCallInfo call = finisher->support.call;
+	Datum value;
+
+	if (call == NULL)
+		return state;
+	if (call->flinfo->fn_strict && (state.isnull || call->nargs > 1))
+		return (NullableDatum){0, true};
+
+	call->args[0] = state;
+	call->isnull = false;
 	value = FunctionCallInvoke(call);
-	*isnull = call->isnull;
-	return value;
+	return (NullableDatum){MakeExpandedObjectReadOnly(value, call->isnull, finisher->result_length),
+						   call->isnull};
 }

@@ -8,6 +8,7 @@
 #include "nodes/execnodes.h"
 
 typedef struct BhjTransition BhjTransition;
+typedef struct BhjFinisher BhjFinisher;
 
 typedef struct BhjTransitionState
 {
@@ -23,7 +24,9 @@ extern NullableDatum *bhj_transition_arguments(BhjTransition *transition);
 extern void bhj_transition_advance(BhjTransition *transition, BhjTransitionState *state);
 extern void bhj_transition_add_zeros(BhjTransition *transition, BhjTransitionState *state,
 									 Datum zero, uint64 count);
-extern Datum bhj_transition_result(BhjTransition *transition, BhjTransitionState *state,
-								   bool *isnull);
+extern NullableDatum bhj_transition_result(BhjTransition *transition, BhjTransitionState *state);
+
+extern BhjFinisher *bhj_finisher_create(Aggref *aggref, ExprContext *states);
+extern NullableDatum bhj_finish(BhjFinisher *finisher, NullableDatum state);
 
 #endif

@@ -1,16 +1,16 @@
 /*
  * aggregate.c
- *	  Offers BatchAggregate, under core's Finalize step, wherever a bhj join feeds an aggregation.
+ *	  Offers BatchAggregate wherever a bhj join feeds an aggregation or a DISTINCT.
  *
- * Core calls no hook for partial aggregation, and serial plans have no relation for it.  So the
- * whole stack is made here: BatchAggregate, Gather if it is parallel, and Sort unless Finalize
- * hashes.
+ * A complete one does the whole job in one process.  A partial one stands under core's Finalize
+ * step.  Core calls no hook for that, and serial plans have no relation for it, so the whole stack
+ * is made here: BatchAggregate, Gather if it is parallel, and Sort unless Finalize hashes.
  */
 #include "postgres.h"
 
 #include "catalog/pg_aggregate.h"
 #include "catalog/pg_proc.h"
-#include "nodes/makefuncs.h"
+#include "catalog/pg_type.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
@@ -27,48 +27,97 @@
 #include "planner/aggregate.h"
 #include "planner/cost.h"
 #include "planner/effects.h"
-#include "planner/scan_plan.h"
 #include "settings.h"
 
-typedef struct Aggregation
+/* A step of the query that BatchAggregate might take over. */
+typedef struct Step
 {
 	PlannerInfo *root;
+	RelOptInfo *input_rel;
 	RelOptInfo *rel;
-	GroupPathExtraData *extra;
-	PathTarget *partial_target; /* the keys, then the partial Aggrefs */
-	List *keys;
-	List *aggrefs;
-	double groups;
-	AggClauseCosts final_costs;
-} Aggregation;
+	bool grouped;
+	int flags; /* GROUPING_CAN_..., for a Finalize step */
+	BhjAggregation whole;
+} Step;
 
-static Plan *
-plan_aggregate(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist, List *clauses,
-			   List *children)
+static void
+find_keys(BhjAggregation *aggregation)
 {
-	Plan *child = bhj_plan_batch_input(root, linitial(children), linitial(path->custom_paths));
-	CustomScan *scan = makeNode(CustomScan);
+	List *tlist = make_tlist_from_pathtarget(aggregation->target);
+	List *references = NIL;
 	ListCell *cell;
 
-	scan->custom_scan_tlist = copyObject(child->targetlist);
-	foreach(cell, path->custom_private)
-	{
-		Aggref *aggref = lfirst_node(Aggref, cell);
-		AttrNumber position = (AttrNumber) (list_length(scan->custom_scan_tlist) + 1);
-
-		scan->custom_scan_tlist =
-			lappend(scan->custom_scan_tlist,
-					makeTargetEntry((Expr *) copyObject(aggref), position, NULL, false));
-		scan->custom_exprs = lappend(
-			scan->custom_exprs, lappend(get_tlist_exprs(aggref->args, true), aggref->aggfilter));
-	}
-	scan->methods = &bhj_aggregate_methods;
-	scan->scan.plan.targetlist = tlist;
-	scan->scan.plan.lefttree = child;
-	return &scan->scan.plan;
+	aggregation->keys = get_sortgrouplist_exprs(aggregation->clauses, tlist);
+	foreach(cell, aggregation->clauses)
+		references =
+			lappend_int(references, (int) lfirst_node(SortGroupClause, cell)->tleSortGroupRef);
+	if (aggregation->sets == NIL)
+		aggregation->sets = list_make1(references);
 }
 
-static const CustomPathMethods aggregate_path_methods = {"BatchAggregate", plan_aggregate};
+/* Finds what the results are computed from, besides the keys. */
+static bool
+find_outputs(Node *node, BhjAggregation *aggregation)
+{
+	if (node == NULL || list_member(aggregation->keys, node))
+		return false;
+	if (IsA(node, Aggref))
+		aggregation->aggrefs = list_append_unique(aggregation->aggrefs, node);
+	else if (IsA(node, GroupingFunc))
+		aggregation->grouping_funcs = list_append_unique(aggregation->grouping_funcs, node);
+	else if (IsA(node, Var) || IsA(node, PlaceHolderVar))
+		aggregation->dependents = list_append_unique(aggregation->dependents, node);
+	else
+		return expression_tree_walker(node, find_outputs, aggregation);
+	return false;
+}
+
+/*
+ * All the groups of a pass are in memory at once, where a sorted plan would have had one.  So a
+ * state must not be one that collects its input, as those of unknown size and those that cannot be
+ * combined tend to do.
+ */
+static bool
+can_complete_aggregate(const PlannerInfo *root, const Aggref *aggref)
+{
+	const AggTransInfo *state = list_nth(root->aggtransinfos, aggref->aggtransno);
+
+	if (aggref->aggorder != NIL || AGGKIND_IS_ORDERED_SET(aggref->aggkind))
+		return false;
+	if (aggref->aggdistinct != NIL)
+		return aggref->aggfnoid == F_COUNT_ANY && grouping_is_hashable(aggref->aggdistinct);
+	return OidIsValid(state->combinefn_oid) &&
+		   (state->aggtranstype != INTERNALOID || state->aggtransspace > 0);
+}
+
+static bool
+can_complete(const Step *step)
+{
+	const BhjAggregation *whole = &step->whole;
+	List *keys = (List *) bhj_before_grouping(step->root, (Node *) whole->keys);
+	ListCell *cell;
+
+	if (!grouping_is_hashable(whole->clauses) || (step->grouped && keys == NIL))
+		return false;
+
+	/* Each key must be a column of its own, for a set to be able to leave it out. */
+	foreach(cell, keys)
+	{
+		if (!contain_var_clause(lfirst(cell)))
+			return false;
+	}
+	if (list_length(whole->sets) > 1 &&
+		(whole->dependents != NIL ||
+		 list_length(list_concat_unique(NIL, keys)) < list_length(keys)))
+		return false;
+
+	foreach(cell, whole->aggrefs)
+	{
+		if (!can_complete_aggregate(step->root, lfirst(cell)))
+			return false;
+	}
+	return true;
+}
 
 /*
  * Both steps start from the initial value, so it must be one that adds nothing.  Marking an
@@ -103,62 +152,41 @@ has_fragile_state(const Aggref *aggref)
 		   !get_typbyval(linitial_oid(aggref->aggargtypes));
 }
 
-/*
- * Finds what Finalize needs besides the keys: Aggrefs, and columns that depend on a primary key,
- * which become keys too.  Returns true on meeting something that BatchAggregate cannot give.
- */
-static bool
-find_outputs(Node *node, Aggregation *aggregation)
+/* Returns the part below Finalize, or NULL if the step cannot be split. */
+static BhjAggregation *
+split(const Step *step)
 {
-	if (node == NULL || list_member(aggregation->keys, node))
-		return false;
-	if (IsA(node, GroupingFunc))
-		return true;
-
-	if (IsA(node, Aggref))
-	{
-		Aggref *partial = copyObject((Aggref *) node);
-
-		mark_partial_aggref(partial, AGGSPLIT_INITIAL_SERIAL);
-		aggregation->aggrefs = list_append_unique(aggregation->aggrefs, partial);
-		return !is_safe_to_split(partial->aggfnoid) || has_fragile_state(partial);
-	}
-	if (IsA(node, Var) || IsA(node, PlaceHolderVar))
-	{
-		aggregation->keys = lappend(aggregation->keys, node);
-		add_column_to_pathtarget(aggregation->partial_target, (Expr *) node, 0);
-		return false;
-	}
-	return expression_tree_walker(node, find_outputs, aggregation);
-}
-
-static bool
-make_partial_target(Aggregation *aggregation)
-{
-	PlannerInfo *root = aggregation->root;
-	const PathTarget *output = aggregation->rel->reltarget;
-	PathTarget *target = aggregation->partial_target = create_empty_pathtarget();
+	const BhjAggregation *whole = &step->whole;
+	BhjAggregation *partial;
 	ListCell *cell;
 
-	foreach(cell, output->exprs)
+	if (!(step->flags & GROUPING_CAN_PARTIAL_AGG) || whole->grouping_funcs != NIL)
+		return NULL;
+
+	partial = palloc(sizeof(BhjAggregation));
+	*partial = (BhjAggregation){.target = create_empty_pathtarget(),
+								.clauses = whole->clauses,
+								.keys = whole->keys,
+								.sets = whole->sets,
+								.dependents = whole->dependents};
+	foreach(cell, whole->aggrefs)
 	{
-		Index ref = get_pathtarget_sortgroupref(output, foreach_current_index(cell));
+		Aggref *aggref = copyObject(lfirst(cell));
 
-		if (ref != 0 && get_sortgroupref_clause_noerr(ref, bhj_group_clause(root)) != NULL)
-		{
-			aggregation->keys = lappend(aggregation->keys, lfirst(cell));
-			add_column_to_pathtarget(target, lfirst(cell), ref);
-		}
+		if (!is_safe_to_split(aggref->aggfnoid) || has_fragile_state(aggref))
+			return NULL;
+		mark_partial_aggref(aggref, AGGSPLIT_INITIAL_SERIAL);
+		partial->aggrefs = lappend(partial->aggrefs, aggref);
 	}
-	if (find_outputs((Node *) list_make2(output->exprs, aggregation->extra->havingQual),
-					 aggregation) ||
-		bhj_is_volatile(root, (Node *) list_make2(aggregation->keys, aggregation->aggrefs)))
-		return false;
 
-	foreach(cell, aggregation->aggrefs)
-		add_column_to_pathtarget(target, lfirst(cell), 0);
-	set_pathtarget_cost_width(root, target);
-	return true;
+	foreach(cell, whole->clauses)
+		add_column_to_pathtarget(partial->target,
+								 list_nth(whole->keys, foreach_current_index(cell)),
+								 lfirst_node(SortGroupClause, cell)->tleSortGroupRef);
+	add_new_columns_to_pathtarget(partial->target, partial->dependents);
+	add_new_columns_to_pathtarget(partial->target, partial->aggrefs);
+	set_pathtarget_cost_width(step->root, partial->target);
+	return partial;
 }
 
 static bool
@@ -195,94 +223,161 @@ cheapest_join(PlannerInfo *root, List *paths)
 }
 
 static Path *
-make_partial_aggregate(const Aggregation *aggregation, Path *input, bool parallel)
+make_path(const Step *step, const BhjAggregation *aggregation, Path *input)
 {
-	CustomPath *custom = makeNode(CustomPath);
-	Path *path = &custom->path;
-	double rows;
+	BhjAggregatePath *aggregate =
+		(BhjAggregatePath *) newNode(sizeof(BhjAggregatePath), T_CustomPath);
+	Path *path = &aggregate->path.path;
 
-	custom->methods = &aggregate_path_methods;
-	custom->custom_paths = list_make1(input);
-	custom->custom_private = aggregation->aggrefs;
+	aggregate->aggregation = aggregation;
+	aggregate->path.methods = &bhj_aggregate_path_methods;
+	aggregate->path.custom_paths = list_make1(input);
 	path->pathtype = T_CustomScan;
-	path->parent = aggregation->rel;
-	path->pathtarget = aggregation->partial_target;
-	path->parallel_aware = parallel;
-	path->parallel_safe = aggregation->rel->consider_parallel && input->parallel_safe;
-	path->parallel_workers = parallel ? input->parallel_workers : 0;
-	bhj_cost_aggregate(aggregation->root, path, input, aggregation->keys, aggregation->aggrefs);
-	if (!parallel)
-		return path;
-
-	rows = path->rows * (path->parallel_workers + (parallel_leader_participation ? 1 : 0));
-	return (Path *) create_gather_path(aggregation->root, aggregation->rel, path, path->pathtarget,
-									   NULL, &rows);
+	path->parent = step->rel;
+	path->pathtarget = aggregation->target;
+	path->parallel_safe = step->rel->consider_parallel && input->parallel_safe;
+	bhj_cost_aggregate(step->root, aggregate);
+	return path;
 }
 
-static void
-add_finalize_path(const Aggregation *aggregation, Path *input, AggStrategy strategy)
+static Path *
+gather(const Step *step, Path *path, const Path *input)
 {
-	RelOptInfo *rel = aggregation->rel;
-	double groups = Min(aggregation->groups, input->rows);
-	AggPath *path =
-		create_agg_path(aggregation->root, rel, input, rel->reltarget, strategy,
-						AGGSPLIT_FINAL_DESERIAL, bhj_group_clause(aggregation->root),
-						(List *) aggregation->extra->havingQual, &aggregation->final_costs, groups);
+	double rows = path->rows * (input->parallel_workers + (parallel_leader_participation ? 1 : 0));
 
-	/* The rest of the plan goes by core's estimate, whatever we hope for. */
-	path->path.rows = clamp_row_est(path->path.rows * aggregation->groups / groups);
-	add_path(rel, &path->path);
+	path->parallel_aware = true;
+	path->parallel_workers = input->parallel_workers;
+	return (Path *) create_gather_path(step->root, step->rel, path, path->pathtarget, NULL, &rows);
 }
 
-static void
-add_paths(const Aggregation *aggregation, Path *input, bool parallel)
+static Path *
+finalize(const Step *step, Path *input, AggStrategy strategy)
 {
-	PlannerInfo *root = aggregation->root;
-	Path *path = make_partial_aggregate(aggregation, input, parallel);
-	List *pathkeys = bhj_group_pathkeys(root);
+	const BhjAggregation *whole = &step->whole;
+	AggClauseCosts costs = {0};
+	double groups = estimate_num_groups(step->root, whole->keys,
+										step->input_rel->cheapest_total_path->rows, NULL, NULL);
 
-	if (root->parse->groupClause == NIL)
-	{
-		add_finalize_path(aggregation, path, AGG_PLAIN);
-		return;
-	}
-	if (aggregation->extra->flags & GROUPING_CAN_USE_HASH)
-		add_finalize_path(aggregation, path, AGG_HASHED);
-	if (aggregation->extra->flags & GROUPING_CAN_USE_SORT)
+	get_agg_clause_costs(step->root, AGGSPLIT_FINAL_DESERIAL, &costs);
+	return (Path *) create_agg_path(step->root, step->rel, input, whole->target, strategy,
+									AGGSPLIT_FINAL_DESERIAL, whole->clauses, whole->having, &costs,
+									Min(groups, input->rows));
+}
+
+static List *
+finalize_paths(const Step *step, Path *input)
+{
+	List *pathkeys = bhj_group_pathkeys(step->root);
+	List *paths = NIL;
+
+	if (!step->grouped)
+		return list_make1(finalize(step, input, AGG_PLAIN));
+	if (step->flags & GROUPING_CAN_USE_HASH)
+		paths = list_make1(finalize(step, input, AGG_HASHED));
+	if (step->flags & GROUPING_CAN_USE_SORT)
 	{
 		if (pathkeys != NIL)
-			path = (Path *) create_sort_path(root, aggregation->rel, path, pathkeys, -1);
-		add_finalize_path(aggregation, path, AGG_SORTED);
+			input = (Path *) create_sort_path(step->root, step->rel, input, pathkeys, -1);
+		paths = lappend(paths, finalize(step, input, AGG_SORTED));
 	}
+	return paths;
+}
+
+static void
+add_paths(const Step *step, Path *serial, Path *parallel)
+{
+	const BhjAggregation *whole = &step->whole;
+	double rows = ((Path *) linitial(step->rel->pathlist))->rows;
+	const BhjAggregation *partial;
+	List *paths = NIL;
+	ListCell *cell;
+
+	if (bhj_is_volatile(step->root,
+						(Node *) list_make3(whole->keys, whole->dependents, whole->aggrefs)))
+		return;
+
+	partial = split(step);
+	if (serial != NULL && can_complete(step))
+		paths = list_make1(make_path(step, whole, serial));
+	if (serial != NULL && partial != NULL)
+		paths = list_concat(paths, finalize_paths(step, make_path(step, partial, serial)));
+	if (parallel != NULL && partial != NULL)
+		paths = list_concat(
+			paths,
+			finalize_paths(step, gather(step, make_path(step, partial, parallel), parallel)));
+
+	if (bhj_force && paths != NIL)
+		step->rel->pathlist = NIL;
+	foreach(cell, paths)
+	{
+		/* The rest of the plan goes by core's estimate, whatever we hope for. */
+		((Path *) lfirst(cell))->rows = rows;
+		add_path(step->rel, lfirst(cell));
+	}
+}
+
+/* Returns false if no bhj join feeds the step. */
+static bool
+find_inputs(const Step *step, Path **serial, Path **parallel)
+{
+	if (step->grouped && !enable_hashagg && !bhj_force)
+		return false;
+	*serial = cheapest_join(step->root, step->input_rel->pathlist);
+	*parallel = step->rel->consider_parallel ?
+					cheapest_join(step->root, step->input_rel->partial_pathlist) :
+					NULL;
+	return *serial != NULL || *parallel != NULL;
+}
+
+static Step *
+make_step(PlannerInfo *root, RelOptInfo *input_rel, RelOptInfo *rel)
+{
+	Step *step = palloc(sizeof(Step));
+
+	*step = (Step){root, input_rel, rel, .whole.complete = true};
+	return step;
 }
 
 void
 bhj_add_aggregate_paths(PlannerInfo *root, RelOptInfo *input_rel, RelOptInfo *grouped_rel,
 						GroupPathExtraData *extra)
 {
-	Aggregation aggregation = {root, grouped_rel, extra, .groups = 1};
-	bool grouped = root->parse->groupClause != NIL;
+	Step *step = make_step(root, input_rel, grouped_rel);
+	BhjAggregation *whole = &step->whole;
 	Path *serial;
-	Path *partial;
+	Path *parallel;
 
-	if (!(extra->flags & GROUPING_CAN_PARTIAL_AGG) || (grouped && !enable_hashagg && !bhj_force))
-		return;
-	serial = cheapest_join(root, input_rel->pathlist);
-	partial =
-		grouped_rel->consider_parallel ? cheapest_join(root, input_rel->partial_pathlist) : NULL;
-	if ((serial == NULL && partial == NULL) || !make_partial_target(&aggregation))
+	step->grouped = root->parse->groupClause != NIL;
+	step->flags = extra->flags;
+	if (!find_inputs(step, &serial, &parallel))
 		return;
 
-	if (grouped)
-		aggregation.groups = estimate_num_groups(
-			root, get_sortgrouplist_exprs(bhj_group_clause(root), extra->targetList),
-			input_rel->cheapest_total_path->rows, NULL, NULL);
-	get_agg_clause_costs(root, AGGSPLIT_FINAL_DESERIAL, &aggregation.final_costs);
+	whole->target = grouped_rel->reltarget;
+	whole->having = (List *) extra->havingQual;
+	whole->clauses = bhj_group_clause(root);
+	whole->sets = root->parse->groupingSets;
+	find_keys(whole);
+	find_outputs((Node *) list_make2(whole->target->exprs, whole->having), whole);
+	add_paths(step, serial, parallel);
+}
 
-	if (bhj_force)
-		grouped_rel->pathlist = NIL;
-	if (serial != NULL)
-		add_paths(&aggregation, serial, false);
-	if (partial != NULL)
-		add_paths(&aggregation, partial, true);
+void
+bhj_add_distinct_paths(PlannerInfo *root, RelOptInfo *input_rel, RelOptInfo *distinct_rel)
+{
+	Step *step = make_step(root, input_rel, distinct_rel);
+	BhjAggregation *whole = &step->whole;
+	Path *serial;
+	Path *parallel;
+
+	step->grouped = true;
+	step->flags = GROUPING_CAN_PARTIAL_AGG | GROUPING_CAN_USE_HASH;
+	whole->clauses = bhj_distinct_clause(root);
+	if (root->parse->hasDistinctOn || whole->clauses == NIL ||
+		!grouping_is_hashable(whole->clauses) || !find_inputs(step, &serial, &parallel))
+		return;
+
+	whole->target = root->upper_targets[UPPERREL_DISTINCT];
+	find_keys(whole);
+	whole->dependents = list_difference(whole->target->exprs, whole->keys);
+	add_paths(step, serial, parallel);
 }

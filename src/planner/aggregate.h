@@ -11,4 +11,8 @@
 extern void bhj_add_aggregate_paths(PlannerInfo *root, RelOptInfo *input_rel,
 									RelOptInfo *grouped_rel, GroupPathExtraData *extra);
 
+/* Likewise at UPPERREL_DISTINCT. */
+extern void bhj_add_distinct_paths(PlannerInfo *root, RelOptInfo *input_rel,
+								   RelOptInfo *distinct_rel);
+
 #endif

@@ -33,6 +33,7 @@
 #define SPILL_ROW 0.6
 #define APPEND_ROW 0.5 /* core's, which batches save */
 #define EMIT_GROUP 1.0
+#define FINISH_STATE 2.0
 #define SERIALIZE_STATE 10.0 /* and for Finalize to read it back */
 
 /* Once, in cpu_tuple_cost. */
@@ -71,7 +72,7 @@
 #define LARGE_BUILD_ROWS 500000.0
 #define LARGE_BUILD_FACTOR 5.0
 
-/* For a group of a partial aggregation: its slot, each key, each state. */
+/* For a group: its slot, each key, each state. */
 #define GROUP_BYTES 20
 #define GROUP_KEY_BYTES 16
 #define GROUP_STATE_BYTES 24
@@ -334,38 +335,106 @@ likely_groups(PlannerInfo *root, List *keys, double rows)
 			   estimate_num_groups(root, keys, rows, NULL, NULL));
 }
 
-/* With more groups than fit, only the rows of those that are in memory get merged. */
+/* For all grouping sets together, with a further key if one is given. */
 static double
-partial_groups(PlannerInfo *root, const Path *input, List *keys, int naggregates)
+count_groups(PlannerInfo *root, const BhjAggregation *aggregation, Expr *further_key, double rows)
 {
-	double groups = likely_groups(root, keys, input->rows);
-	double room =
-		(double) get_hash_memory_limit() /
-		(GROUP_BYTES + list_length(keys) * GROUP_KEY_BYTES + naggregates * GROUP_STATE_BYTES);
+	double groups = 0;
+	ListCell *set;
+	ListCell *clause;
+	ListCell *key;
 
-	return groups <= room ? groups : Max(groups, input->rows * (1 - room / groups / 2));
+	foreach(set, aggregation->sets)
+	{
+		List *keys = further_key != NULL ? list_make1(further_key) : NIL;
+
+		forboth(clause, aggregation->clauses, key, aggregation->keys)
+		{
+			if (list_member_int(lfirst(set),
+								(int) lfirst_node(SortGroupClause, clause)->tleSortGroupRef))
+				keys = lappend(keys, lfirst(key));
+		}
+		groups += likely_groups(root, keys, rows);
+	}
+	return groups;
+}
+
+/* The share of the groups that memory holds at once. */
+static double
+fitting_share(double groups, int ncolumns, int nstates)
+{
+	double bytes = GROUP_BYTES + ncolumns * GROUP_KEY_BYTES + nstates * GROUP_STATE_BYTES;
+
+	return Min((double) get_hash_memory_limit() / bytes / groups, 1);
+}
+
+/* For one key of a row.  A partial aggregate compares only bytes. */
+static Cost
+group_key_cost(const SortGroupClause *clause, const Node *key, bool complete)
+{
+	bool calls = complete && bhj_key_kind(clause->eqop, exprCollation(key)) == BHJ_KEY_OTHER;
+
+	return (calls ? PROBE_OTHER_KEY : FIND_GROUP) * cpu_operator_cost;
+}
+
+/* For each row that a count(DISTINCT) sees. */
+static Cost
+distinct_cost(PlannerInfo *root, const BhjAggregation *aggregation, const Aggref *aggref,
+			  double rows)
+{
+	Expr *argument = linitial_node(TargetEntry, aggref->args)->expr;
+	double fitting = fitting_share(count_groups(root, aggregation, argument, rows), 2, 0);
+
+	return group_key_cost(linitial(aggref->aggdistinct), (Node *) argument, true) +
+		   FIND_GROUP * cpu_operator_cost + (1 - fitting) * SPILL_ROW * cpu_tuple_cost;
 }
 
 void
-bhj_cost_aggregate(PlannerInfo *root, Path *path, const Path *input, List *keys, List *aggrefs)
+bhj_cost_aggregate(PlannerInfo *root, BhjAggregatePath *aggregate)
 {
-	Cost per_row = list_length(keys) * FIND_GROUP * cpu_operator_cost;
-	Cost per_group = EMIT_GROUP * cpu_tuple_cost;
+	const BhjAggregation *aggregation = aggregate->aggregation;
+	const Path *input = linitial(aggregate->path.custom_paths);
+	Path *path = &aggregate->path.path;
+	double rows = input->rows * list_length(aggregation->sets);
+	double groups = count_groups(root, aggregation, NULL, input->rows);
+	double fitting =
+		fitting_share(groups, list_length(aggregation->keys) + list_length(aggregation->dependents),
+					  list_length(aggregation->aggrefs));
+	Cost per_row = 0;
+	QualCost output = {0, EMIT_GROUP * cpu_tuple_cost};
 	ListCell *cell;
+	ListCell *key;
 
-	foreach(cell, aggrefs)
+	forboth(cell, aggregation->clauses, key, aggregation->keys)
+		per_row += group_key_cost(lfirst(cell), lfirst(key), aggregation->complete);
+	foreach(cell, aggregation->aggrefs)
 	{
 		Aggref *aggref = lfirst(cell);
 
 		per_row += (bhj_aggregate_has_loop(aggref) ? ACCUMULATE : 1) * cpu_operator_cost +
 				   vectorized_cost(root, list_make2(aggref->args, aggref->aggfilter));
+		if (aggref->aggdistinct != NIL)
+			per_row += distinct_cost(root, aggregation, aggref, input->rows);
 		if (aggref->aggtranstype == INTERNALOID)
-			per_group += SERIALIZE_STATE * cpu_tuple_cost;
+			output.per_tuple +=
+				(aggregation->complete ? FINISH_STATE : SERIALIZE_STATE) * cpu_tuple_cost;
 	}
 
-	path->rows = partial_groups(root, input, keys, list_length(aggrefs));
+	if (aggregation->complete)
+	{
+		QualCost having;
+
+		cost_qual_eval(&having, aggregation->having, root);
+		output.startup = having.startup + path->pathtarget->cost.startup;
+		output.per_tuple += having.per_tuple + path->pathtarget->cost.per_tuple;
+		per_row += (1 - fitting) * SPILL_ROW * cpu_tuple_cost;
+	}
+	else if (fitting < 1) /* Only the rows of the groups that are in memory get merged. */
+		groups = Max(groups, rows * (1 - fitting / 2));
+
+	path->rows = groups;
 	path->startup_cost =
-		START_NODE * cpu_tuple_cost + bhj_input_cost(root, input) + input->rows * per_row;
-	path->total_cost = path->startup_cost + path->rows * per_group;
+		START_NODE * cpu_tuple_cost + bhj_input_cost(root, input) + rows * per_row + output.startup;
+	path->total_cost = path->startup_cost + groups * output.per_tuple;
 	bhj_set_disabled_nodes(path, bhj_disabled_nodes(input));
 }

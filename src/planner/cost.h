@@ -5,6 +5,7 @@
 #ifndef BHJ_COST_H
 #define BHJ_COST_H
 
+#include "planner/aggregation.h"
 #include "planner/join.h"
 
 extern Cost bhj_input_cost(PlannerInfo *root, const Path *path);
@@ -13,7 +14,6 @@ extern Cost bhj_least_join_cost(const BhjJoinRequest *request, const Path *probe
 								Cost build_cost);
 extern Cost bhj_build_cost(const BhjJoin *join, const Path *child, Cost child_cost);
 extern void bhj_cost_join(PlannerInfo *root, BhjJoinPath *path, Cost probe_cost, bool partitioned);
-extern void bhj_cost_aggregate(PlannerInfo *root, Path *path, const Path *input, List *keys,
-							   List *aggrefs);
+extern void bhj_cost_aggregate(PlannerInfo *root, BhjAggregatePath *path);
 
 #endif

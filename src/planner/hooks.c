@@ -278,6 +278,8 @@ bhj_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input_re
 
 	if (stage == UPPERREL_GROUP_AGG && planning->steering.offered)
 		bhj_add_aggregate_paths(root, input_rel, output_rel, extra);
+	else if (stage == UPPERREL_DISTINCT && planning->steering.offered)
+		bhj_add_distinct_paths(root, input_rel, output_rel);
 	else if (stage == UPPERREL_FINAL)
 	{
 		if (planning->steering.hints != NULL)

@@ -40,7 +40,6 @@ extern const char *bhj_examine_join(const BhjJoinRequest *request, BhjJoin *join
 extern OpExpr *bhj_commuted(const OpExpr *clause);
 extern const char *bhj_classify_clauses(BhjJoin *join, const BhjJoinRequest *request);
 extern const char *bhj_find_inputs(BhjJoin *join, const BhjJoinRequest *request);
-extern List *bhj_order_quals(PlannerInfo *root, List *restrictinfos);
 extern Expr *bhj_find_input(List *inputs, const Expr *column);
 extern Node *bhj_match_inputs(Node *expr, List *inputs);
 

@@ -7,21 +7,12 @@
 #include "postgres.h"
 
 #include "nodes/nodeFuncs.h"
-#include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 #include "utils/lsyscache.h"
 
 #include "compat.h"
 #include "planner/effects.h"
 #include "planner/join.h"
-
-typedef struct RankedQual
-{
-	RestrictInfo *restrictinfo;
-	Index security_level;
-	Cost cost;
-	int position;
-} RankedQual;
 
 /* Its operator is invalid if the original has no commutator. */
 OpExpr *
@@ -235,45 +226,4 @@ bhj_match_inputs(Node *expr, List *inputs)
 	if (is_column(expr) && (input = bhj_find_input(inputs, (Expr *) expr)) != NULL)
 		return (Node *) copyObject(input);
 	return expression_tree_mutator(expr, bhj_match_inputs, inputs);
-}
-
-static int
-compare_quals(const void *left, const void *right)
-{
-	const RankedQual *a = left;
-	const RankedQual *b = right;
-
-	if (a->security_level != b->security_level)
-		return a->security_level < b->security_level ? -1 : 1;
-	if (a->cost != b->cost)
-		return a->cost < b->cost ? -1 : 1;
-	return a->position - b->position;
-}
-
-/*
- * The bare clauses in the order that core's static order_qual_clauses gives, so that one which
- * guards another in a stock join does so here.
- */
-List *
-bhj_order_quals(PlannerInfo *root, List *restrictinfos)
-{
-	int count = list_length(restrictinfos);
-	RankedQual *quals = palloc(count * sizeof(RankedQual));
-	List *clauses = NIL;
-
-	for (int i = 0; i < count; i++)
-	{
-		RestrictInfo *restrictinfo = list_nth(restrictinfos, i);
-		QualCost cost;
-		bool harmless;
-
-		cost_qual_eval_node(&cost, (Node *) restrictinfo, root);
-		harmless = restrictinfo->leakproof && cost.per_tuple < 10 * cpu_operator_cost;
-		quals[i] = (RankedQual){restrictinfo, harmless ? 0 : restrictinfo->security_level,
-								cost.per_tuple, i};
-	}
-	qsort(quals, count, sizeof(RankedQual), compare_quals);
-	for (int i = 0; i < count; i++)
-		clauses = lappend(clauses, quals[i].restrictinfo->clause);
-	return clauses;
 }

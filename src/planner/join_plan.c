@@ -15,6 +15,7 @@
 #include "planner/effects.h"
 #include "planner/hooks.h"
 #include "planner/join.h"
+#include "planner/qual_order.h"
 #include "planner/scan_plan.h"
 
 /* A build side that might turn out to be needless may cost this share of the probe side. */

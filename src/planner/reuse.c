@@ -85,6 +85,28 @@ add_exchange(Signature *signature, const CustomScan *exchange)
 		signature->exprs = lappend(signature->exprs, list_nth(exchange->custom_private, item));
 }
 
+/* Its keys and the Aggrefs' arguments are in custom_exprs. */
+static bool
+add_batch_aggregate(Signature *signature, const CustomScan *scan)
+{
+	ListCell *cell;
+
+	foreach(cell, list_nth(scan->custom_private, BHJ_AGGREGATE_CLAUSES))
+		add_number(signature, lfirst_node(SortGroupClause, cell)->eqop);
+	for_each_from(cell, scan->custom_scan_tlist, list_length(outerPlan(scan)->targetlist))
+	{
+		const Aggref *aggref = (const Aggref *) lfirst_node(TargetEntry, cell)->expr;
+
+		if (!IsA(aggref, Aggref))
+			return false;
+		add_number(signature, aggref->aggfnoid);
+		add_number(signature, aggref->inputcollid);
+		add_number(signature, aggref->aggsplit);
+		add_number(signature, aggref->aggdistinct != NIL);
+	}
+	return list_length(list_nth(scan->custom_private, BHJ_AGGREGATE_SETS)) == 1;
+}
+
 static bool
 add_custom_scan(Signature *signature, const Plan *plan)
 {
@@ -103,16 +125,8 @@ add_custom_scan(Signature *signature, const Plan *plan)
 	}
 	else if (bhj_is_node(plan, &bhj_aggregate_methods))
 	{
-		ListCell *cell;
-
-		/* The Aggrefs' arguments are in custom_exprs. */
-		for_each_from(cell, scan->custom_scan_tlist, list_length(outerPlan(plan)->targetlist))
-		{
-			const Aggref *aggref = castNode(Aggref, lfirst_node(TargetEntry, cell)->expr);
-
-			add_number(signature, aggref->aggfnoid);
-			add_number(signature, aggref->inputcollid);
-		}
+		if (!add_batch_aggregate(signature, scan))
+			return false;
 	}
 	else
 		return false;

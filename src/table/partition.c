@@ -147,13 +147,16 @@ bhj_partitioner_finish(BhjPartitioner *partitioner)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Closes the runs that the caller has not taken out. */
 void
-bhj_partitioner_close(BhjPartitioner *partitioner)
+bhj_partitioner_destroy(BhjPartitioner *partitioner)
 {
 	for (int i = 0; i < BHJ_PARTITIONS; i++)
 	{
+		if (partitioner->buffers[i] != NULL)
+			bhj_rows_destroy(partitioner->buffers[i]);
 		if (partitioner->runs[i] != NULL)
 			BufFileClose(partitioner->runs[i]);
-		partitioner->runs[i] = NULL;
 	}
+	pfree(partitioner);
 }

@@ -39,6 +39,6 @@ extern void bhj_partitioner_add_keyed(BhjPartitioner *partitioner, const BhjVect
 extern void bhj_partitioner_add_columns(BhjPartitioner *partitioner, const BhjPackedColumn *columns,
 										uint32 nrows);
 extern void bhj_partitioner_finish(BhjPartitioner *partitioner);
-extern void bhj_partitioner_close(BhjPartitioner *partitioner);
+extern void bhj_partitioner_destroy(BhjPartitioner *partitioner);
 
 #endif

@@ -62,6 +62,21 @@ bhj_reader_start_runs(BhjReader *reader, List *runs)
 	reader->nrows = reader->next_row = 0;
 }
 
+static void
+rewind_run(BhjReader *reader, BufFile *run)
+{
+	reader->run = run;
+	if (BufFileSeek(run, 0, 0, SEEK_SET) != 0)
+		ereport(ERROR, errcode_for_file_access(), errmsg("could not rewind temporary file"));
+}
+
+void
+bhj_reader_start_run(BhjReader *reader, BufFile *run)
+{
+	bhj_reader_start_runs(reader, NIL);
+	rewind_run(reader, run);
+}
+
 static bool
 next_block(BhjReader *reader)
 {
@@ -76,9 +91,7 @@ next_block(BhjReader *reader)
 	{
 		if (reader->next_run == list_length(reader->runs))
 			return false;
-		reader->run = list_nth(reader->runs, reader->next_run++);
-		if (BufFileSeek(reader->run, 0, 0, SEEK_SET) != 0)
-			ereport(ERROR, errcode_for_file_access(), errmsg("could not rewind temporary file"));
+		rewind_run(reader, list_nth(reader->runs, reader->next_run++));
 	}
 
 	caller = MemoryContextSwitchTo(reader->memory);
@@ -86,7 +99,7 @@ next_block(BhjReader *reader)
 	if (bytes == NULL || length < sizeof(BhjTableHeader) ||
 		((BhjTableHeader *) bytes)->size != length)
 		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
-				errmsg("temporary file of a partitioned join is truncated or damaged"),
+				errmsg("temporary file of partitioned rows is truncated or damaged"),
 				errhint("Check the storage that holds temporary files, and run the query again."));
 	reader->block = bhj_table_open(bytes);
 	MemoryContextSwitchTo(caller);

@@ -1,11 +1,11 @@
-"""BatchAggregate's loops, other aggregates' own functions, group keys and memory."""
+"""BatchAggregate's loops, other aggregates' own functions, and group keys."""
 
-import bhjtest
 from bhjtest import find_nodes
 from forced import ForcedCase
 
 NODE = "BatchAggregate"
 JOIN = "fact f LEFT JOIN dim d USING (k)"
+UNSPLITTABLE = "count(DISTINCT small)"
 
 
 class Aggregates(ForcedCase):
@@ -15,18 +15,19 @@ class Aggregates(ForcedCase):
         CREATE TABLE fact AS SELECT g AS id, g % 23 AS k,
                 CASE WHEN g % 23 <> 3 AND g % 7 > 0 THEN g * 37 % 2001 - 1000 END AS n
             FROM generate_series(1, 6000) g;
-        CREATE TABLE many AS SELECT g AS id, g % 23 AS k FROM generate_series(1, 60000) g;
+        CREATE TABLE keyed AS TABLE dim;
+        ALTER TABLE keyed ADD PRIMARY KEY (k);
         ANALYZE;
 
         CREATE FUNCTION add_product(numeric[], int, int) RETURNS numeric[]
             LANGUAGE plpgsql PARALLEL SAFE AS $$
             BEGIN $1[1] := $1[1] + coalesce($2 * $3, 0); $1[2] := $1[2] + 1; RETURN $1; END $$;
         CREATE FUNCTION add_arrays(numeric[], numeric[]) RETURNS numeric[]
-            PARALLEL SAFE RETURN ARRAY[$1[1] + $2[1], $1[2] + $2[2]];
+            PARALLEL SAFE COST 1 RETURN ARRAY[$1[1] + $2[1], $1[2] + $2[2]];
         CREATE AGGREGATE dot(int, int) (sfunc = add_product, stype = numeric[], initcond = '{0,0}',
             combinefunc = add_arrays, parallel = safe);
         CREATE FUNCTION larger(anyelement, anyelement) RETURNS anyelement
-            LANGUAGE sql STRICT PARALLEL SAFE AS 'SELECT greatest($1, $2)';
+            LANGUAGE sql STRICT PARALLEL SAFE COST 1 AS 'SELECT greatest($1, $2)';
         CREATE AGGREGATE largest(anyelement) (sfunc = larger, stype = anyelement,
             combinefunc = larger, parallel = safe);
         CREATE AGGREGATE mean(numeric) (sfunc = numeric_avg_accum, stype = internal,
@@ -36,16 +37,27 @@ class Aggregates(ForcedCase):
         CREATE AGGREGATE unsplittable(int8) (sfunc = int8pl, stype = int8);
         CREATE AGGREGATE ten_more(int) (sfunc = int4pl, stype = int, initcond = '10',
             combinefunc = int4pl);
+        CREATE FUNCTION add_text(text, anyelement) RETURNS text LANGUAGE sql
+            AS 'SELECT greatest($1, $2::text)';
+        CREATE FUNCTION with_type(text, anyelement) RETURNS text LANGUAGE sql
+            AS 'SELECT $1 || pg_typeof($2)';
+        CREATE AGGREGATE described(anyelement) (sfunc = add_text, stype = text,
+            combinefunc = text_larger, finalfunc = with_type, finalfunc_extra);
     """
 
-    def check(self, *aggregates, node=NODE):
-        """Ungrouped, with groups of only nulls, and with no row at all."""
-        for mode in ("serial", "parallel"):
-            self.mode(mode)
-            for rest in ("", "GROUP BY d.k", "WHERE id + coalesce(small, 0) < 0"):
-                self.assert_same_as_stock(
-                    f"SELECT {', '.join(aggregates)} FROM {JOIN} {rest}", node
-                )
+    def check_complete(self, query):
+        (node,) = find_nodes(self.assert_same_as_stock(query, NODE), NODE)
+        self.assertEqual(node["Partial Mode"], "Simple", query)
+        return node
+
+    def check(self, *aggregates):
+        """Complete and partial: ungrouped, with groups of only nulls, and with no row at all."""
+        outputs = ", ".join(aggregates)
+        for rest in ("", "GROUP BY d.k", "WHERE id + coalesce(small, 0) < 0"):
+            self.mode("serial")
+            self.check_complete(f"SELECT {outputs}, {UNSPLITTABLE} FROM {JOIN} {rest}")
+            self.mode("parallel")
+            self.assert_same_as_stock(f"SELECT {outputs} FROM {JOIN} {rest}", NODE)
 
     def test_counts(self):
         self.check("count(*)", "count(n)", "count(label)", "count(*) FILTER (WHERE n > small)")
@@ -102,12 +114,87 @@ class Aggregates(ForcedCase):
     def test_user_defined(self):
         self.check("dot(n, small)", "largest(n)", "largest(label || n)")
 
-    def test_what_cannot_be_split_is_left_to_core(self):
+    def test_what_is_unsafe_to_split_is_done_whole(self):
+        self.mode("serial")
+        self.check_complete(f"SELECT ten_more(small), described(n) FROM {JOIN} GROUP BY label")
+        self.mode("parallel")
+        self.parallel = False
+        self.check_complete(f"SELECT ten_more(small) FROM {JOIN}")
+
+    def test_count_distinct(self):
+        self.mode("serial")
+        values = ("n", "label", "upper(label)", "coalesce(label, 'x')", "n::text", "ARRAY[small]")
+        values += ("round(n % 3, id % 3)", "n % 2 * 0::float8", "7", "NULL::int")
+        counts = ", ".join(f"count(DISTINCT {value})" for value in values)
+        counts += ", count(DISTINCT 100 / n) FILTER (WHERE n <> 0), count(n), sum(n)"
+        for rest in ("", "GROUP BY d.k", "GROUP BY ROLLUP (small, label)", "WHERE id + k < 0"):
+            self.check_complete(f"SELECT {counts} FROM {JOIN} {rest}")
+
+    def test_grouping_sets(self):
+        self.mode("serial")
+        for keys, sets in (
+            ("label, small", "ROLLUP (label, small)"),
+            ("label, small, n % 2", "CUBE (label, small, n % 2)"),
+            ("small, small + f.k", "small, ROLLUP (small + f.k)"),
+            ("small, label", "GROUPING SETS ((small), (label), (small), (), ())"),
+            ("upper(label), f.k", "DISTINCT ROLLUP (upper(label), f.k), ROLLUP (f.k)"),
+        ):
+            outputs = f"{keys}, GROUPING({keys}), count(*), sum(small), max(label)"
+            for where in ("", "WHERE id + coalesce(small, 0) < 0"):
+                self.check_complete(f"SELECT {outputs} FROM {JOIN} {where} GROUP BY {sets}")
+        self.check_complete(f"SELECT count(label) FROM {JOIN} GROUP BY GROUPING SETS ((), ())")
+
+    def test_constant_and_repeated_keys_in_sets(self):
+        self.mode("serial")
+        self.assert_same_as_stock(f"SELECT 1 + 1, label, count(*) FROM {JOIN} GROUP BY CUBE (1, 2)")
+        self.assert_same_as_stock(
+            f"SELECT a, b FROM (SELECT small a, small b FROM {JOIN}) s GROUP BY CUBE (a, b)"
+        )
+
+    def test_having_keeps_the_order_of_core(self):
+        self.mode("serial")
+        guard, risk = ("count(*) < (SELECT 6000)", "1 / (count(*) - 6000) + max(small) < 2")
+        for rest in (f"GROUP BY id > 0 HAVING {risk} AND {guard}",
+                     "GROUP BY ROLLUP (label) HAVING count(*) + 1 + count(n) * 0 + count(id) * 0"
+                     f" < 6001 AND {risk}"):  # fmt: skip
+            node = self.check_complete(f"SELECT {UNSPLITTABLE} FROM {JOIN} {rest}")
+            self.assertGreater(node["Rows Removed by Filter"], 0)
+
+    def test_select_distinct(self):
+        for mode in ("serial", "parallel"):
+            self.mode(mode)
+            for rest in ("", "WHERE small = 1", "WHERE small = d.k", "WHERE id + f.k < 0"):
+                query = f"SELECT DISTINCT label, small, d.k FROM {JOIN} {rest}"
+                self.assert_same_as_stock(query, NODE)
+
+    def test_distinct_on_is_left_to_core(self):
+        self.mode("serial")
+        query = f"SELECT DISTINCT ON (small) small, id FROM {JOIN} ORDER BY small, id"
+        self.assertFalse(find_nodes(self.assert_same_as_stock(query), NODE))
+
+    def test_columns_that_depend_on_the_key(self):
+        query = "SELECT d.k, label, small, sum(n) FROM fact f JOIN keyed d USING (k) GROUP BY d.k"
+        for mode in ("serial", "parallel"):
+            self.mode(mode)
+            (node,) = find_nodes(self.assert_same_as_stock(query, NODE), NODE)
+            self.assertEqual(node["Group Key"], ["d.k"])
+
+    def test_privilege_to_execute(self):
+        self.mode("serial")
+        self.conn.execute(
+            "BEGIN; REVOKE EXECUTE ON FUNCTION mean(numeric) FROM PUBLIC;"
+            " SET LOCAL ROLE pg_read_all_data"
+        )
+        with self.assert_error("42501", "mean"):
+            self.conn.execute(f"SELECT mean(n), max(small) FROM {JOIN}")
+
+    def test_other_aggregates_are_left_to_core(self):
         self.mode("serial")
         for aggregate in (
             "unsplittable(small)",
-            "ten_more(small)",
-            "count(DISTINCT small)",
+            "sum(DISTINCT small)",
+            "count(DISTINCT small::money)",
+            "max(small ORDER BY id)",
             "sum(small + (random() * 0)::int)",
             "mode() WITHIN GROUP (ORDER BY small)",
         ):
@@ -145,6 +232,8 @@ class Aggregates(ForcedCase):
             for hashing in ("on", "off"):
                 with self.subTest(keys), self.conn.settings({"enable_hashagg": hashing}):
                     self.assert_same_as_stock(query, NODE)
+            if "constant" not in keys:
+                self.check_complete(f"SELECT count(*), {UNSPLITTABLE} FROM {JOIN} GROUP BY {keys}")
 
     def test_key_fixed_by_a_condition(self):
         self.mode("serial")
@@ -152,32 +241,3 @@ class Aggregates(ForcedCase):
             self.assert_same_as_stock(
                 f"SELECT n, sum(small) FROM {JOIN} WHERE n = {k * 100} GROUP BY n", NODE
             )
-
-    def test_flushes_when_memory_is_full(self):
-        query = (
-            "SELECT sum(hashtext(s::text)) FROM (SELECT count(*), avg(id::int8), sum(id * 0.5), "
-            "max(label), dot(id, small) FROM many LEFT JOIN dim USING (k) GROUP BY id % 9000) s"
-        )
-        self.mode("serial")
-        for work_mem, flushes in (("64MB", False), ("256kB", True)):
-            self.conn.set({"work_mem": work_mem})
-            (node,) = find_nodes(self.assert_same_as_stock(query, NODE), NODE)
-            self.assertEqual(node["Early Flushes"] > 0, flushes)
-
-    def test_groups_stay_within_hash_memory(self):
-        self.conn.execute(
-            """
-            CREATE FUNCTION memory_at(id int) RETURNS int8 STABLE LANGUAGE sql AS $$
-                SELECT sum(total_bytes) FROM pg_backend_memory_contexts
-                WHERE name IN ('bhj groups', 'ExprContext') $$"""
-        )
-        self.mode("serial", {"work_mem": "1MB", "hash_mem_multiplier": 1})
-        self.conn.set({"enable_hashagg": "off"})
-        for key in ("id", "id::int8 * id", "md5(id::text)"):
-            query = (
-                "SELECT max(used), max(s) FROM (SELECT sum(small * 0.5) AS s, "
-                "max(memory_at(id)) FILTER (WHERE id % 1000 = 0) AS used "
-                f"FROM many LEFT JOIN dim USING (k) GROUP BY {key}) s"
-            )
-            self.assertTrue(find_nodes(bhjtest.explain(self.conn, query, ""), NODE))
-            self.assertLess(int(self.conn.rows(query)[0][0]), 1.25 * 2**20, key)

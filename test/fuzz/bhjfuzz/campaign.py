@@ -16,11 +16,13 @@ from .schema import FEATURES, Schema
 from .shrink import Shrinker
 
 ROUND = 250
-KINDS = ("Join Type", "Null Aware", "Strategy", "Table Layout", "Collected By")
+KINDS = ("Join Type", "Null Aware", "Strategy", "Table Layout", "Collected By", "Partial Mode")
 COUNTERS = (
     "Actual Rows",
     "Workers",
     "Early Flushes",
+    "Disk Usage",
+    "Grouping Set Count",
     "Rows Removed by Key Filter",
     "Rows Removed by Top-N Filter",
     "Partitions Pruned",

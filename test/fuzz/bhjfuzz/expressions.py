@@ -229,8 +229,8 @@ class Expressions:
         """Return calls on {0} (or its canonical form {1}), their types, and any wrapping."""
         family, general = a.type.family, a.type.general
         calls: list[tuple] = [("count(*)", INT8), ("count({0})", INT8)]  # type: ignore[type-arg]
+        calls += [("count(DISTINCT {0})", INT8)] * self.chance(0.4)
         rare = [
-            ("count(DISTINCT {0})", INT8),
             ("string_agg(({0})::text, ',')", INT4, "length({})"),
             ("array_agg(({1})::text ORDER BY {0})", TEXT, "md5(({})::text)"),
             ("jsonb_agg({0})", INT4, "jsonb_array_length({})"),

@@ -26,7 +26,7 @@ PG_CONFIG ?= pg_config
 
 # These goals do their own set-up, so they must work before PostgreSQL is installed.
 STANDALONE = test test-citus demo bench dist
-STANDALONE += fuzz sqlsmith core-regress faults soak
+STANDALONE += fuzz sqlsmith core-regress faults soak coverage
 
 ifneq ($(filter-out $(STANDALONE),$(or $(MAKECMDGOALS),all)),)
 PGXS := $(shell $(PG_CONFIG) --pgxs)
@@ -82,6 +82,10 @@ faults: packages
 
 soak: packages
 	@test/stress/soak.py $(SOAK)
+
+coverage:
+	@test/need gcovr
+	@test/coverage $(TESTS)
 
 dist:
 	git archive --prefix=$(EXTENSION)-$(EXTVERSION)/ -o $(EXTENSION)-$(EXTVERSION).zip HEAD

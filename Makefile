@@ -25,8 +25,8 @@ override with_llvm = no
 PG_CONFIG ?= pg_config
 
 # These goals do their own set-up, so they must work before PostgreSQL is installed.
-STANDALONE = test test-citus demo bench dist
-STANDALONE += fuzz sqlsmith core-regress faults soak coverage
+STANDALONE = test test-citus test-coverage demo bench dist
+STANDALONE += fuzz sqlsmith core-regress faults soak
 
 ifneq ($(filter-out $(STANDALONE),$(or $(MAKECMDGOALS),all)),)
 PGXS := $(shell $(PG_CONFIG) --pgxs)
@@ -61,6 +61,10 @@ test: packages
 test-citus: packages
 	@BHJ_REQUIRE_CITUS=1 test/run test/citus
 
+test-coverage:
+	@test/need gcovr
+	@test/coverage $(TESTS)
+
 demo: packages
 	@test/bench/demo $(DEMO)
 
@@ -82,10 +86,6 @@ faults: packages
 
 soak: packages
 	@test/stress/soak.py $(SOAK)
-
-coverage:
-	@test/need gcovr
-	@test/coverage $(TESTS)
 
 dist:
 	git archive --prefix=$(EXTENSION)-$(EXTVERSION)/ -o $(EXTENSION)-$(EXTVERSION).zip HEAD

@@ -149,6 +149,13 @@ bhj_expanded_view(const RangeTblEntry *rte)
 #define bhj_has_virtual_columns(desc) ((void) (desc), false)
 #endif
 
+/* 18 brought generated columns that are not stored. */
+#if PG_VERSION_NUM >= 180000
+#define bhj_is_virtual(attribute) ((attribute)->attgenerated == ATTRIBUTE_GENERATED_VIRTUAL)
+#else
+#define bhj_is_virtual(attribute) false
+#endif
+
 /* Before 18, a set operation reads both of its inputs through one Append. */
 #if PG_VERSION_NUM >= 180000
 #define bhj_set_op_inputs(path) list_make2((path)->leftpath, (path)->rightpath)

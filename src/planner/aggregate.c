@@ -25,8 +25,10 @@
 
 #include "compat.h"
 #include "planner/aggregate.h"
+#include "planner/batch_source.h"
 #include "planner/cost.h"
 #include "planner/effects.h"
+#include "planner/join_path.h"
 #include "settings.h"
 
 /* A step of the query that BatchAggregate might take over. */
@@ -190,18 +192,17 @@ split(const Step *step)
 }
 
 static bool
-gives_join_batches(const Path *path, bool under_append)
+gives_join_batches(PlannerInfo *root, Path *path)
 {
+	List *branches = IsA(path, AppendPath) ? ((AppendPath *) path)->subpaths : list_make1(path);
 	ListCell *cell;
 
-	if (IsA(path, ProjectionPath))
-		return bhj_is_join_path(((const ProjectionPath *) path)->subpath);
-	if (!IsA(path, AppendPath) || under_append)
-		return bhj_is_join_path(path);
-
-	foreach(cell, ((const AppendPath *) path)->subpaths)
+	foreach(cell, branches)
 	{
-		if (gives_join_batches(lfirst(cell), true))
+		PlannerInfo *level = root;
+		const Path *source = bhj_batch_source(&level, lfirst(cell));
+
+		if (source != NULL && bhj_is_join_path(source))
 			return true;
 	}
 	return false;
@@ -216,7 +217,7 @@ cheapest_join(PlannerInfo *root, List *paths)
 
 	foreach(cell, paths)
 	{
-		if (gives_join_batches(lfirst(cell), false))
+		if (gives_join_batches(root, lfirst(cell)))
 			joins = lappend(joins, lfirst(cell));
 	}
 	return bhj_cheapest_input(root, joins, false, &cost);

@@ -23,8 +23,9 @@
 
 #include "compat.h"
 #include "executor/accumulator.h"
+#include "planner/batch_source.h"
 #include "planner/cost.h"
-#include "planner/scan_plan.h"
+#include "planner/join_path.h"
 
 /* For each row, in cpu_tuple_cost. */
 #define SCAN_ROW 0.15
@@ -124,14 +125,15 @@ scan_saving(const Path *path)
 static Cost
 input_saving(PlannerInfo *root, const Path *path)
 {
-	if (path->pathtype == T_SeqScan && bhj_is_heap_scan(root, path->parent->relid))
-		return scan_saving(path);
-	if (bhj_is_join_path(path))
-		return path->rows * (EMIT_ROW * cpu_tuple_cost + path->pathtarget->cost.per_tuple -
-							 vectorized(path->pathtarget->cost.per_tuple));
-	if (IsA(path, ProjectionPath) && bhj_is_join_path(((const ProjectionPath *) path)->subpath))
-		return input_saving(root, ((const ProjectionPath *) path)->subpath);
-	return -path->rows * ADAPT_ROW * cpu_tuple_cost;
+	const Path *source = bhj_batch_source(&root, path);
+	Cost target;
+
+	if (source == NULL)
+		return -path->rows * ADAPT_ROW * cpu_tuple_cost;
+	if (source->pathtype == T_SeqScan)
+		return scan_saving(source);
+	target = source->pathtarget->cost.per_tuple;
+	return source->rows * (EMIT_ROW * cpu_tuple_cost + target - vectorized(target));
 }
 
 /* The cost of a path's rows as batches. */

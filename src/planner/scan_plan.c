@@ -8,29 +8,17 @@
 #include "postgres.h"
 
 #include "access/sysattr.h"
-#include "access/table.h"
-#include "access/tableam.h"
+#include "nodes/makefuncs.h"
 #include "optimizer/clauses.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"
 #include "optimizer/paths.h"
-#include "parser/parsetree.h"
-#include "utils/rel.h"
 
+#include "planner/batch_source.h"
 #include "planner/cost.h"
 #include "planner/effects.h"
 #include "planner/scan_plan.h"
-
-bool
-bhj_is_heap_scan(PlannerInfo *root, Index relid)
-{
-	Relation relation = table_open(planner_rt_fetch(relid, root)->relid, NoLock);
-	bool is_heap = relation->rd_tableam == GetHeapamTableAmRoutine();
-
-	table_close(relation, NoLock);
-	return is_heap;
-}
 
 /*
  * Has an index displaced the sequential scan?  If another extension's path did, a sequential scan
@@ -114,6 +102,47 @@ convert(PlannerInfo *root, Plan *plan, double cost_ratio)
 	return &scan->scan.plan;
 }
 
+/*
+ * Core removes the SubqueryScan of a UNION ALL branch if the subquery gives just its columns, in
+ * their order.  So that batches can pass, this makes it give them.
+ */
+static void
+open_branch(PlannerInfo *root, SubqueryScan *branch, double cost_ratio)
+{
+	RelOptInfo *rel = find_base_rel(root, (int) branch->scan.scanrelid);
+	Plan *subplan;
+	List *outputs = NIL;
+	List *columns = NIL;
+	ListCell *cell;
+
+	if (!bhj_is_plain_branch(root, rel))
+		return;
+	subplan = convert(rel->subroot, branch->subplan, cost_ratio);
+	if (!(bhj_is_node(subplan, &bhj_scan_methods) || bhj_is_node(subplan, &bhj_join_methods)) ||
+		bhj_is_volatile(rel->subroot, (Node *) subplan->targetlist) ||
+		contain_subplans((Node *) subplan->targetlist))
+		return;
+
+	foreach(cell, branch->scan.plan.targetlist)
+	{
+		TargetEntry *column = copyObject(lfirst_node(TargetEntry, cell));
+		Var *var = (Var *) column->expr;
+
+		if (!IsA(var, Var) || var->varno != (int) rel->relid || var->varattno <= 0)
+			return;
+		outputs = lappend(
+			outputs, makeTargetEntry(
+						 list_nth_node(TargetEntry, subplan->targetlist, var->varattno - 1)->expr,
+						 column->resno, NULL, column->resjunk));
+		var->varattno = column->resno;
+		columns = lappend(columns, column);
+	}
+	subplan->targetlist = outputs;
+	branch->subplan = subplan;
+	branch->scan.plan.targetlist = columns;
+	branch->scanstatus = SUBQUERY_SCAN_UNKNOWN;
+}
+
 /* Prepares the plan of a path to feed a bhj node, with the costs that it has there. */
 Plan *
 bhj_plan_batch_input(PlannerInfo *root, Plan *plan, const Path *path)
@@ -125,7 +154,12 @@ bhj_plan_batch_input(PlannerInfo *root, Plan *plan, const Path *path)
 		return convert(root, plan, ratio);
 
 	foreach(cell, ((Append *) plan)->appendplans)
-		lfirst(cell) = convert(root, lfirst(cell), ratio);
+	{
+		if (IsA(lfirst(cell), SubqueryScan))
+			open_branch(root, lfirst(cell), ratio);
+		else
+			lfirst(cell) = convert(root, lfirst(cell), ratio);
+	}
 	plan->total_cost = Max(plan->total_cost * ratio, plan->startup_cost);
 	return plan;
 }

@@ -8,7 +8,6 @@
 #include "nodes/pathnodes.h"
 #include "nodes/plannodes.h"
 
-extern bool bhj_is_heap_scan(PlannerInfo *root, Index relid);
 extern List *bhj_input_paths(PlannerInfo *root, RelOptInfo *rel, bool partial);
 extern Plan *bhj_plan_batch_input(PlannerInfo *root, Plan *plan, const Path *path);
 

@@ -65,7 +65,7 @@ most_heap_rows(Relation relation, BlockNumber pages)
 	{
 		Form_pg_attribute attribute = TupleDescAttr(descriptor, i);
 
-		if (!attribute->attisdropped && !attribute->atthasmissing)
+		if (!attribute->attisdropped && !attribute->atthasmissing && !bhj_is_virtual(attribute))
 			width += Max(attribute->attlen, 1);
 	}
 	return pages * ceil((double) (BLCKSZ - SizeOfPageHeaderData) /

@@ -80,7 +80,7 @@ class Queries(Expressions):
     def _source(self, depth: int, probe: bool = False) -> Relation:
         """Return a FROM item that is not a join."""
         if depth and self.chance(0.16):
-            query = self._union_all() if self.chance(0.25) else self._select(depth - 1, top=False)
+            query = self._union_all() if self.chance(0.35) else self._select(depth - 1, top=False)
             if self.chance(0.3):
                 name = f"cte{len(self._ctes)}"
                 how = self.rng.choice(("", "MATERIALIZED ", "MATERIALIZED ", "NOT MATERIALIZED "))
@@ -116,6 +116,12 @@ class Queries(Expressions):
             f"SELECT {', '.join(f'{p[side].sql} o{i}' for i, p in enumerate(pairs))} FROM {t.name}"
             for side, t in enumerate(tables)
         ]
+        for side, table in enumerate(tables):  # With a WHERE or a join, an arm stays a subquery.
+            form = self.rng.randrange(4)
+            if form == 0:
+                arms[side] += optional(f" JOIN (SELECT id FROM {table.name}) j USING (id)")
+            elif form > 1:
+                arms[side] += optional(f" WHERE {self._filter(table.columns)}")
         columns = [
             Expr(
                 f"o{i}",

@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "catalog/pg_aggregate.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
@@ -289,12 +290,14 @@ add_paths(const Step *step, Path *serial, Path *parallel)
 {
 	const BhjAggregation *whole = &step->whole;
 	double rows = ((Path *) linitial(step->rel->pathlist))->rows;
+	List *columns = list_concat(list_concat_copy(whole->keys, whole->dependents), whole->aggrefs);
 	const BhjAggregation *partial;
 	List *paths = NIL;
 	ListCell *cell;
 
-	if (bhj_is_volatile(step->root,
-						(Node *) list_make3(whole->keys, whole->dependents, whole->aggrefs)))
+	/* Core's aggregate has no column for each Aggref, so it can have more than a row holds. */
+	if (list_length(columns) > MaxTupleAttributeNumber ||
+		bhj_is_volatile(step->root, (Node *) columns))
 		return;
 
 	partial = split(step);

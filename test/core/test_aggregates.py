@@ -179,6 +179,13 @@ class Aggregates(ForcedCase):
             (node,) = find_nodes(self.assert_same_as_stock(query, NODE), NODE)
             self.assertEqual(node["Group Key"], ["d.k"])
 
+    def test_more_aggregates_than_a_row_has_columns(self):
+        self.mode("serial", {"enable_hashagg": "off"})
+        for count, batched in ((1663, True), (1664, False)):
+            sums = ", ".join(f"sum(id + {i})" for i in range(count))
+            query = f"SELECT greatest({sums}) FROM {JOIN} WHERE id < 50 GROUP BY small::money"
+            self.assertEqual(bool(find_nodes(self.assert_same_as_stock(query), NODE)), batched)
+
     def test_privilege_to_execute(self):
         self.mode("serial")
         self.conn.execute(

@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "executor/executor.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/paths.h"
 #include "optimizer/planner.h"
@@ -15,6 +16,7 @@
 
 #include "planner/aggregate.h"
 #include "planner/citus.h"
+#include "planner/cursor.h"
 #include "planner/finish.h"
 #include "planner/hints/hint.h"
 #include "planner/hints/steer.h"
@@ -122,8 +124,10 @@ replan_not_in(Planning *plain, Planning *rewritten, Query *copy, const PlannerCa
 	int joins;
 	int gained_hints;
 
-	if (plain->not_in_is_guard || (plain_cost < MIN_COST_TO_REPLAN && !bhj_force &&
-								   !bhj_has_broadcast_hint(plain->steering.hints)))
+	if (plain->not_in_is_guard || bhj_cursor_is_updatable(call->cursor_options, plain->plan))
+		return plain;
+	if (plain_cost < MIN_COST_TO_REPLAN && !bhj_force &&
+		!bhj_has_broadcast_hint(plain->steering.hints))
 		return plain;
 
 	joins = bhj_rewrite_not_in(copy);
@@ -182,6 +186,21 @@ plan_shard_query(Query *parse, const PlannerCall *call, List *comments)
 	return parallel;
 }
 
+/* A cursor that stock's plan would let scroll is planned as if it were declared with SCROLL. */
+static Planning *
+plan_cursor(Query *parse, const PlannerCall *call, List *comments)
+{
+	Planning *forward = plan_statement(copyObject(parse), call, comments);
+	PlannerCall scroll_call = *call;
+
+	if (forward->joins.all == 0 || ExecSupportsBackwardScan(forward->plan->planTree) ||
+		!ExecSupportsBackwardScan(call_planner(NULL, copyObject(parse), call)->planTree))
+		return forward;
+
+	scroll_call.cursor_options |= CURSOR_OPT_SCROLL;
+	return plan_statement(parse, &scroll_call, comments);
+}
+
 /* A quick test that lets the simplest statements pass; it errs towards true. */
 static bool
 may_have_join(const Query *parse)
@@ -207,7 +226,9 @@ bhj_planner(Query *parse, const char *query_string, int cursor_options, ParamLis
 		bhj_is_left_to_citus(parse))
 		return call_planner(NULL, parse, &call);
 
-	if (parallel_setup_cost > 0 && bhj_is_citus_connection())
+	if (bhj_cursor_may_scroll(cursor_options))
+		chosen = plan_cursor(parse, &call, comments);
+	else if (parallel_setup_cost > 0 && bhj_is_citus_connection())
 		chosen = plan_shard_query(parse, &call, comments);
 	else
 		chosen = plan_statement(parse, &call, comments);

@@ -52,6 +52,35 @@ BEGIN
   EXCEPTION WHEN raise_exception THEN NULL;
   END;
 END $$;
+CREATE FUNCTION steps_back(query text) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+  c refcursor;
+  x bigint;
+BEGIN
+  OPEN c FOR EXECUTE query;
+  MOVE FORWARD 4 FROM c;
+  FETCH PRIOR FROM c INTO x;
+  CLOSE c;
+  RETURN x;
+END $$;
+CREATE FUNCTION delete_current(query text, OUT deleted int) LANGUAGE plpgsql AS $$
+DECLARE
+  c refcursor;
+BEGIN
+  OPEN c NO SCROLL FOR EXECUTE query;
+  MOVE FORWARD 4 FROM c;
+  DELETE FROM fact WHERE CURRENT OF c RETURNING id INTO deleted;
+  RAISE EXCEPTION 'undo';
+EXCEPTION WHEN raise_exception THEN NULL;
+END $$;
+-- query
+SELECT steps_back('SELECT count(*) FROM fact JOIN dim USING (k) GROUP BY w ORDER BY w');
+-- query: declined (WHERE CURRENT OF needs a scan)
+SELECT steps_back('SELECT id FROM fact WHERE k NOT IN (SELECT k FROM dim)');
+-- query: declined (WHERE CURRENT OF needs a scan)
+SELECT delete_current('SELECT id FROM fact WHERE k NOT IN (SELECT k FROM dim) LIMIT 9');
+-- query
+SELECT steps_back('SELECT id FROM fact WHERE k NOT IN (SELECT k FROM dim) ORDER BY id');
 -- query: optional (a scrollable cursor needs a Materialize above the join)
 SELECT * FROM both_ways();
 -- query

@@ -196,6 +196,24 @@ class Reuse(bhjtest.TestCase):
             for mode, built in self.builds(query):
                 self.assertEqual(built, expected, f"{mode}: {query}")
 
+    def test_gather_outside_parallel_mode(self):
+        """SELECT INTO asks for one row, so its Gather starts no workers."""
+        self.conn.set({**MODES["parallel"], "enable_material": "off"})
+        count = "SELECT sum(broadcasts) FROM bhj.stats WHERE datname = current_database()"
+        query = """
+            SELECT sum(g) FROM (VALUES (1), (2), (3)) o (x)
+            LEFT JOIN (SELECT g FROM fact LEFT JOIN dim USING (k) WHERE v < 3) u ON g < x"""
+        (gather,) = find_nodes(self.assert_same_as_stock(query), "Gather")
+        self.assertEqual(gather["Actual Loops"], 3)
+        with self.conn.settings({"bhj.enable": "off"}):
+            expected = self.conn.value(query)
+
+        before = int(self.conn.value(count))
+        self.conn.execute(
+            f"DO $$ DECLARE n int; BEGIN {query} INTO n; ASSERT n = {expected}; END $$"
+        )
+        self.assertEqual(int(self.conn.value(count)) - before, 1)
+
     def test_sides_with_a_parameter_are_not_shared(self):
         side = "(SELECT * FROM dim WHERE h = x)"
         self.check(

@@ -255,13 +255,30 @@ exchange_end(CustomScanState *node)
 	ExecEndNode(exchange->child);
 }
 
+/*
+ * A Gather signals each rescan to its parallel-aware nodes through a parameter without a type, also
+ * when the statement runs outside parallel mode.  Their rows depend on no other such signal.
+ */
+static bool
+is_only_signalled(const BhjExchange *exchange)
+{
+	const PlanState *node = &exchange->node.ss.ps;
+
+	for (int id = -1; (id = bms_next_member(node->chgParam, id)) >= 0;)
+	{
+		if (OidIsValid(list_nth_oid(node->state->es_plannedstmt->paramExecTypes, id)))
+			return false;
+	}
+	return exchange->options->collectors != BHJ_COLLECT_EACH;
+}
+
 /* Only called for a changed parameter. */
 static void
 exchange_rescan(CustomScanState *node)
 {
 	BhjExchange *exchange = (BhjExchange *) node;
 
-	if (!exchange->gather_decides)
+	if (!exchange->gather_decides && !is_only_signalled(exchange))
 		bhj_exchange_forget(exchange);
 }
 

@@ -44,7 +44,8 @@ SELECT bhj.broadcast('pairs', $$VALUES (1, 'a', 10), (1, 'b', 20), (2, 'a', 30),
                      '{column2, column1}');
 SELECT bhj.value('pairs', ROW('b', 1), 'column3', 0) AS literal,
        bhj.value('pairs', ('a'::varchar, 1::bigint), 'column3', 0) AS typed,
-       bhj.value('pairs', ROW('a', NULL), 'column3', 0) AS with_null;
+       bhj.value('pairs', ROW('a', NULL), 'column3', 0) AS with_null,
+       bhj.value('pairs', NULL, 'column3', 0) AS bare_null;
 SELECT bhj.value('pairs', ROW('a', 2), 'column3', 0);
 SELECT bhj.value('pairs', 'a', 'column3', 0);
 

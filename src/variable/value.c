@@ -359,6 +359,17 @@ open_table(Lookup *lookup, const BhjVariable *variable, AttrNumber attribute)
 	return !has_policies;
 }
 
+/* A bare NULL stands for a key of any number of columns. */
+static Oid
+key_type(FmgrInfo *flinfo)
+{
+	Const *key = list_nth(((FuncExpr *) flinfo->fn_expr)->args, KEY_ARG);
+
+	if (IsA(key, Const) && key->constisnull && key->consttype == UNKNOWNOID)
+		return RECORDOID;
+	return get_fn_expr_argtype(flinfo, KEY_ARG);
+}
+
 static Lookup *
 create_lookup(FmgrInfo *flinfo)
 {
@@ -399,7 +410,7 @@ prepare_lookup(FunctionCallInfo fcinfo)
 	column = bhj_find_attribute(RelationGetDescr(relation), text_to_cstring(lookup->column_name),
 								lookup->relation_name);
 	check_privileges(variable, column);
-	prepare_keys(lookup, variable, get_fn_expr_argtype(flinfo, KEY_ARG));
+	prepare_keys(lookup, variable, key_type(flinfo));
 	prepare_result(lookup, TupleDescAttr(RelationGetDescr(relation), column - 1),
 				   get_fn_expr_rettype(flinfo));
 	lookup->reusable = open_table(lookup, variable, column) || lookup->in_query;

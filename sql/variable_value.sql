@@ -155,6 +155,12 @@ SELECT name_of(1), name_of(2);
 SET LOCAL app.id = 2;
 SELECT name_of(1), name_of(2);
 SELECT string_agg(bhj.value('v', i, 'name', '?'), ' ') FROM generate_series(1, 3) i;
+
+-- A call in a query reads the table once, even if none of its arguments is a column.
+SELECT pg_stat_get_xact_numscans('v'::regclass) AS before \gset
+SELECT count(bhj.value('v', 2, 'name', '?')), count((SELECT bhj.value('v', i, 'name', NULL)))
+FROM generate_series(1, 100) i;
+SELECT pg_stat_get_xact_numscans('v'::regclass) - :before AS scans;
 COMMIT;
 RESET ROLE;
 

@@ -8,7 +8,7 @@
 
 #include "executor/explain.h"
 #include "executor/partitioned.h"
-#include "executor/run_hook.h"
+#include "runtime/run_hook.h"
 
 typedef enum JoinPhase
 {

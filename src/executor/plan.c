@@ -9,7 +9,6 @@
 #include "nodes/makefuncs.h"
 
 #include "executor/plan.h"
-#include "executor/run_hook.h"
 #include "settings.h"
 
 /* A varlena, so that plans can be copied and sent to workers. */
@@ -26,7 +25,6 @@ bhj_register_nodes(void)
 	RegisterCustomScanMethods(&bhj_join_methods);
 	RegisterCustomScanMethods(&bhj_exchange_methods);
 	RegisterCustomScanMethods(&bhj_aggregate_methods);
-	bhj_install_run_hook();
 }
 
 Node *

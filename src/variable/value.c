@@ -21,6 +21,7 @@
 #include "utils/snapmgr.h"
 #include "utils/typcache.h"
 
+#include "runtime/run_hook.h"
 #include "settings.h"
 #include "variable/collect.h"
 #include "variable/variable.h"
@@ -64,8 +65,8 @@ typedef struct Lookup
 	bool reusable; /* if not, the rest must be worked out again */
 
 	/*
-	 * A call that reads a column is part of one query, with one snapshot.  Any other may be a
-	 * PL/pgSQL expression, whose fn_extra lasts from statement to statement.
+	 * A call that reads a column, or is in a running plan, has one query's snapshot.  Any other may
+	 * be a PL/pgSQL expression, whose fn_extra lasts from statement to statement.
 	 */
 	bool in_query;
 	bool constant_names;
@@ -379,7 +380,7 @@ create_lookup(FmgrInfo *flinfo)
 	if (flinfo->fn_expr == NULL || !IsA(flinfo->fn_expr, FuncExpr))
 		elog(ERROR, "could not determine the argument types of bhj.value");
 	args = ((FuncExpr *) flinfo->fn_expr)->args;
-	lookup->in_query = contain_var_clause((Node *) args);
+	lookup->in_query = contain_var_clause((Node *) args) || bhj_run_owns_call(flinfo);
 	lookup->constant_names =
 		IsA(list_nth(args, NAME_ARG), Const) && IsA(list_nth(args, COLUMN_ARG), Const);
 	lookup->memory = AllocSetContextCreate(flinfo->fn_mcxt, "bhj.value", ALLOCSET_DEFAULT_SIZES);

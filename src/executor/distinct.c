@@ -7,6 +7,7 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 
 #include "executor/distinct.h"
@@ -125,6 +126,7 @@ bhj_distinct_next(BhjDistinct *self)
 			uint32 pair = self->next_pair++;
 			bool isnull;
 
+			CHECK_FOR_INTERRUPTS();
 			bhj_group_value(pairs, pair, VALUE_COLUMN, &isnull);
 			if (!isnull)
 				return self->grouped ? bhj_group_value(pairs, pair, GROUP_COLUMN, &isnull) : 0;

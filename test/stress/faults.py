@@ -40,6 +40,8 @@ QUERIES = {
     "temporary table": JOIN.format("own"),
     "groups": "SELECT count(*), sum(n) FROM (SELECT d.name, count(*) AS n"
     " FROM fact f JOIN dim d USING (k) GROUP BY 1) s",
+    "distinct in sets": "SELECT d.kind, count(DISTINCT f.id) FROM fact f JOIN dim d USING (k)"
+    " GROUP BY ROLLUP (1) ORDER BY 1",
     "not in": "SELECT count(*) FROM fact WHERE k NOT IN (SELECT k FROM dim)",
     "rescans": f"SELECT * FROM generate_series(1, 2) n, LATERAL ({JOIN.format('dim')}"
     " WHERE coalesce(d.kind, 0) <> n) s ORDER BY n",

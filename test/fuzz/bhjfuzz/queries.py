@@ -121,7 +121,8 @@ class Queries(Expressions):
             if form == 0:
                 arms[side] += optional(f" JOIN (SELECT id FROM {table.name}) j USING (id)")
             elif form > 1:
-                arms[side] += optional(f" WHERE {self._filter(table.columns)}")
+                scope = [replace(c, sql=f"{table.name}.{c.sql}") for c in table.columns]
+                arms[side] += optional(f" WHERE {self._filter(scope)}")
         columns = [
             Expr(
                 f"o{i}",

@@ -327,6 +327,13 @@ class Basis(EstimateCase):
         self.assertEqual(exchange["Estimate Basis"], "statistics")
         self.assert_close(exchange)
 
+    def test_a_null_expression_says_nothing_of_its_column(self):
+        self.conn.execute("BEGIN; CREATE STATISTICS s ON (nullif(k % 3, 1)) FROM known")
+        self.conn.execute("ANALYZE known")
+        self.assert_close(
+            self.exchange("known b", "b.k = p.k AND nullif(b.k % 3, 1) IS NULL", "b.v")
+        )
+
     def test_an_opaque_join_filter_is_ignored(self):
         self.conn.set(bhjtest.MODES["serial"])
         exchange = self.exchange(

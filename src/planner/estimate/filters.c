@@ -314,6 +314,8 @@ bhj_apply_filters(PlannerInfo *root, Var *var, List *filters, BhjProfile *profil
 	{
 		RestrictInfo *filter = lfirst(cell);
 		Node *clause = (Node *) filter->clause;
+		bool tests_for_null = IsA(clause, NullTest) &&
+							  IsA(bhj_strip_labels((Node *) ((NullTest *) clause)->arg), Var);
 		Bitmapset *columns = NULL;
 		int column;
 
@@ -327,7 +329,7 @@ bhj_apply_filters(PlannerInfo *root, Var *var, List *filters, BhjProfile *profil
 		}
 		own = lappend(own, filter);
 
-		if (IsA(clause, NullTest))
+		if (tests_for_null)
 			profile->null_fraction = ((NullTest *) clause)->nulltesttype == IS_NULL ? 1 : 0;
 		else if (find_nonnullable_rels(clause) != NULL)
 			profile->null_fraction = 0;
@@ -337,7 +339,7 @@ bhj_apply_filters(PlannerInfo *root, Var *var, List *filters, BhjProfile *profil
 		if (is_opclause(clause) && list_length(((OpExpr *) clause)->args) == 2)
 			profile->dense &= apply_comparison(root, (OpExpr *) clause, profile, &most_values);
 		else
-			profile->dense &= IsA(clause, NullTest);
+			profile->dense &= tests_for_null;
 	}
 	if (values <= 0 || isinf(values))
 		return;

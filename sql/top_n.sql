@@ -33,5 +33,15 @@ SELECT same_as_stock($$
 CALL force_bhj('parallel');
 TABLE faults;
 
+-- With the sort above the Gather, each worker filters by what it has seen.
+SET enable_gathermerge = off;
+TABLE faults;
+
+-- Keys that outgrow work_mem end the filtering.
+SET work_mem = '64kB';
+SELECT same_as_stock($$
+  SELECT f.id FROM (SELECT id, k, rpad((-id)::text, 900) AS long FROM fact OFFSET 0) f JOIN dim USING (k)
+  ORDER BY f.long LIMIT 200 $$, ordered => true);
+
 SET client_min_messages = warning;
 DROP SCHEMA top_n CASCADE;

@@ -159,7 +159,14 @@ class Advise(bhjtest.TestCase):
 
     def test_extended_statistics(self):
         base = 'SELECT count("Long Text") FROM fact JOIN dim d USING (k) WHERE '
-        for condition, rows in [("d.k % 100 = 1", 50), ("d.a AND d.b", 2500), ("rare(d.k)", 50)]:
+        for condition, rows in (
+            ("d.k % 100 = 1", 50),
+            ("d.k % 100 IN (1, 2)", 100),
+            ("nullif(d.k % 100, 1) IS NULL", 50),
+            ("d.k % 100 = 1 OR d.k < 50", 99),
+            ("d.a AND d.b", 2500),
+            ("rare(d.k)", 50),
+        ):
             with self.subTest(condition):
                 self.conn.execute("ROLLBACK; BEGIN")
                 advice = self.side(base + condition).advice
@@ -171,6 +178,19 @@ class Advise(bhjtest.TestCase):
                 self.assertEqual(side.basis, "statistics")
                 self.assertAlmostEqual(side.estimated_bytes / (rows * 650), 1, delta=0.2)
                 self.assertNotIn("STATISTICS", side.advice or "")
+
+    def test_filters_that_statistics_cannot_help(self):
+        base = 'SELECT count("Long Text") FROM fact JOIN dim d USING (k) WHERE '
+        for condition in ("d.k + random() < 9", "d.ctid::text < '(1'", "d.k % 9 = (SELECT 1)"):
+            self.assertNotIn("STATISTICS", self.side(base + condition).advice or "", condition)
+
+    def test_advised_hint_for_a_subquery_in_where(self):
+        query = "SELECT count(*) FROM fact WHERE k IN (SELECT max(k) FROM dim d GROUP BY k % 4000)"
+        self.conn.set({"bhj.broadcast_threshold": 0})
+        (hint,) = re.findall(r"/\*\+.*?\*/", " ".join(s.advice or "" for s in self.sides(query)))[
+            :1
+        ]
+        self.assertTrue(self.exchanges(f"{hint} {query}"), hint)
 
     def test_partitions_add_up(self):
         side = self.side("SELECT count(v) FROM fact JOIN split USING (k)", "split")

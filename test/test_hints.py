@@ -59,6 +59,22 @@ class Hints(bhjtest.TestCase):
                 warned += bool(result.notices)
         self.assertGreater(warned, 1000)
 
+    def test_hint_belongs_to_its_own_statement(self):
+        query, hint = "SELECT count(*) FROM t0 JOIN t1 USING (id)", "/*+ BROADCAST(misspelt) */"
+        for text, warnings in (
+            (f"{hint} {query}; {query}", 1),
+            (f"{query}; {hint} {query}", 1),
+            (f"{query};\n\n{query} {hint};\n{query}", 1),
+            (f"{query}; {hint} -- done;\n{query}", 1),
+            (f"{hint} {query}; -- done;\n{query}", 1),
+            (f"{query}; -- {hint};\n{query}", 0),
+        ):
+            self.assertEqual(len(self.conn.execute(text).notices), warnings, text)
+
+    def test_hint_without_a_join(self):
+        (notice,) = self.conn.execute("SELECT /*+ BROADCAST(t0) */ count(*) FROM t0").notices
+        self.assertIn("not joined to anything", str(notice))
+
     def test_plan_follows_or_warns(self):
         rng = random.Random(2)
         for _ in range(150):

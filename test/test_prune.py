@@ -124,6 +124,21 @@ class Pruning(bhjtest.TestCase):
         self.check_keys("gaps", "SELECT generate_series(-9000, 50)", 1)
         self.check_keys("by_hash", "SELECT generate_series(1, 9000)", 0)
 
+    def test_many_keys_of_other_types(self):
+        self.conn.execute(
+            "BEGIN; CREATE DOMAIN counted AS int;"
+            + table("domains", "RANGE (k)", HUNDREDS, "k counted, k2 int")
+            + table("oids", "RANGE (k)", ranges(0, 200, 400), "k oid, k2 int")
+            + "ANALYZE domains, oids"
+        )
+        many = "SELECT generate_series(200, 9000)"
+        self.check_keys("domains", many, 2)
+        self.check_keys("oids", f"{many}::oid UNION SELECT 4000000000", 0)
+        self.check_keys("decimals", f"{many}::numeric", 0)
+
+    def test_key_that_is_not_the_partitions(self):
+        self.check_keys("by_range", "VALUES (150, 0), (151, 1)", 3, "k, k2")
+
     def test_key_expression_is_not_computed(self):
         self.check_keys("computed", "VALUES (0), (1)", 0)
 

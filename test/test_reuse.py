@@ -67,6 +67,31 @@ class Reuse(bhjtest.TestCase):
             named = f"(SELECT * FROM {side} s (k, g))"
             self.check(union(named, named), 1)
 
+    def test_sides_that_are_grouped_by_sorting(self):
+        self.conn.set({"enable_hashagg": "off"})
+        for side in ("SELECT k, g FROM dim GROUP BY 1, 2", "SELECT k, g FROM large GROUP BY 1, 2"):
+            self.check(union(f"({side})", f"({side})"), 1)
+        self.check(
+            union(
+                "(SELECT k, g FROM dim GROUP BY k, g, h)", "(SELECT k, g FROM dim GROUP BY k, g)"
+            ),
+            0,
+        )
+
+    def test_sides_with_a_batch_aggregate(self):
+        """The join inside is reused in any case, unless the whole side is."""
+        side = "(SELECT a.h AS k, {} AS g FROM dim a LEFT JOIN dim2 b USING (k) GROUP BY {})"
+        self.conn.set(MODES["serial"])
+        for left, right, whole in (
+            (("count(DISTINCT b.g)", "1"), ("count(DISTINCT b.g)", "1"), True),
+            (("count(DISTINCT b.g)", "1"), ("count(b.g)", "1"), False),
+            (("count(b.g)", "ROLLUP (1)"), ("count(b.g)", "1, ROLLUP (1)"), False),
+            (("GROUPING(a.h) + max(b.g)", "CUBE (1)"), ("GROUPING(a.h) + max(b.g)", "CUBE (1)"), False),
+        ):  # fmt: skip
+            plan = self.assert_same_as_stock(union(side.format(*left), side.format(*right)))
+            builds = strategies(plan).count("broadcast")
+            self.assertEqual(builds, 2 if whole else 3, (left, right))
+
     def test_branches_that_one_process_runs_each(self):
         self.conn.execute(
             "BEGIN; ALTER TABLE fact SET (parallel_workers = 0);"

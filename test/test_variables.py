@@ -247,6 +247,40 @@ class Cache(Base):
         self.assertEqual(self.block_files(), [])
 
 
+class Changes(Base):
+    def test_replacing_changes_a_column_type(self):
+        self.broadcast("a", rows=5)
+        self.conn.execute("SELECT bhj.broadcast('a', $$SELECT 7 AS k, 'x' AS v$$, '{k}', true)")
+        self.assertEqual(self.conn.value("SELECT bhj.value('a', 7, 'v', '')"), "x")
+
+    def test_key_of_a_row_type_that_lost_a_column(self):
+        self.conn.execute(
+            """BEGIN; SELECT bhj.broadcast('a', 'SELECT 1 AS j, 2 AS k, 3 AS v', '{j,k}');
+            CREATE TABLE keys (j int, gone int, k int); ALTER TABLE keys DROP gone;
+            INSERT INTO keys VALUES (1, 2), (2, 1)"""
+        )
+        rows = self.conn.rows("SELECT bhj.value('a', keys, 'v', 0) FROM keys")
+        self.assertEqual(rows, [("3",), ("0",)])
+
+    def test_timeout_names_the_variable(self):
+        self.broadcast("a", rows=5)
+        self.conn.execute(
+            """BEGIN; ALTER TABLE a ENABLE ROW LEVEL SECURITY;
+            CREATE POLICY slow ON a USING (pg_sleep(60) IS NULL);
+            SET LOCAL ROLE pg_read_all_data; SET LOCAL bhj.broadcast_timeout = 50"""
+        )
+        with self.assert_error("57014", r'(?s)bhj.broadcast_timeout.*"a"'):
+            self.conn.execute("SELECT bhj.value('a', 1, 'v', 0::bigint)")
+
+    def test_guard_is_only_a_trigger(self):
+        (guard,) = self.conn.rows(
+            "SELECT oid::regproc FROM pg_proc WHERE pronamespace = 'bhj'::regnamespace"
+            " AND prorettype = 'trigger'::regtype"
+        )[0]
+        with self.assert_error("39P01"):
+            self.conn.execute(f"SELECT {guard}()")
+
+
 class Durability(Base):
     def test_restart_and_crash(self):
         for mode in ("fast", "immediate"):

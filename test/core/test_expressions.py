@@ -186,6 +186,35 @@ class Expressions(bhjtest.TestCase):
         self.check("ROW(a, b) IS NULL", "ARRAY[b, id]", "(SELECT k + b FROM one)")
         self.check_each("substr(a, 1, b)", " + ".join(["b::int"] * 150))
 
+    def test_like(self):
+        patterns = (
+            "",
+            "%",
+            "%%",
+            "a",
+            "a%",
+            "%a",
+            "a%a",
+            "%b%%d%",
+            "%bd%",
+            "a%c%g",
+            "%éè",
+            "%éé%è",
+        )
+        patterns += ("a_", "a\\ ", "abcd%abcd", "%cd%cd%")
+        for type_name in ("text", "bpchar"):
+            self.pairs(type_name)
+            self.check(*(f"a {op} '{p}'" for p in patterns for op in ("LIKE", "NOT LIKE")))
+            self.check(*(f"a || a LIKE '{p}'" for p in patterns))
+
+    def test_case_with_a_converted_subject(self):
+        self.pairs("int4", "numeric")
+        self.check("CASE a WHEN b THEN 1 WHEN 7.0 THEN 2 ELSE 3 END")
+
+    def test_calls_that_give_null_or_expanded_values(self):
+        self.pairs("text", "int2")
+        self.check("substring(a, 'b+')", "array_append(ARRAY[b], b)", "array_position(ARRAY[7], b)")
+
 
 class Codes(bhjtest.TestCase):
     setup_sql = """

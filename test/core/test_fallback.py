@@ -66,6 +66,21 @@ class Fallback(FallbackCase):
         """The probe rows with that key match in the first chunk, a later one, or none."""
         self.check_shapes("hot", "p.k = b.k AND b.id + length(b.t) > p.id * -9000")
 
+    def test_one_key_whose_probe_rows_all_match_early(self):
+        self.check_shapes(
+            "(SELECT * FROM hot WHERE k + 0 = 4036)", "p.k = b.k AND b.t <> p.id::text"
+        )
+
+    def test_rows_that_fit_but_not_with_their_index(self):
+        for rows in (9000, 20000):
+            self.capped("serial")
+            build = f"(SELECT (id % 200)::int2 AS k, 1 AS v FROM build WHERE id <= {rows} OFFSET 0)"
+            sparse = f"(SELECT id * 100003 AS k FROM build WHERE id <= {rows * 3 // 4} OFFSET 0)"
+            for side in (build, sparse):
+                self.assert_same_as_stock(
+                    f"SELECT count(b.k) FROM probe p LEFT JOIN {side} b ON b.k = p.id"
+                )
+
     def test_partitions_are_split_again(self):
         self.conn.execute(
             """

@@ -98,6 +98,33 @@ class Keys(ForcedCase):
                     self.load(probe_key, build_key, 100)
                     self.check("p.key = b.key", None)
 
+    def test_operators_that_are_no_keys(self):
+        """One lacks a commutator, one is not strict, and one cannot compare two build keys."""
+        self.conn.execute(
+            """BEGIN;
+            CREATE FUNCTION same(int, text) RETURNS bool IMMUTABLE STRICT LANGUAGE plpgsql
+                AS 'BEGIN RETURN $1::text = $2; END';
+            CREATE FUNCTION same(text, int) RETURNS bool IMMUTABLE STRICT LANGUAGE plpgsql
+                AS 'BEGIN RETURN $1 = $2::text; END';
+            CREATE FUNCTION same(int, int) RETURNS bool IMMUTABLE LANGUAGE plpgsql
+                AS 'BEGIN RETURN $1 IS NOT DISTINCT FROM $2; END';
+            CREATE FUNCTION hash_digits(int) RETURNS int IMMUTABLE STRICT RETURN hashtext($1::text);
+            CREATE OPERATOR === (leftarg = int, rightarg = text, function = same, hashes);
+            CREATE OPERATOR ==~ (leftarg = text, rightarg = int, function = same, hashes);
+            CREATE OPERATOR === (leftarg = int, rightarg = int, function = same, hashes,
+                commutator = ===);
+            CREATE OPERATOR FAMILY digits USING hash;
+            ALTER OPERATOR FAMILY digits USING hash ADD OPERATOR 1 === (int, text),
+                OPERATOR 1 ==~ (text, int), OPERATOR 1 === (int, int),
+                FUNCTION 1 hash_digits(int), FUNCTION 1 hashtext(text)"""
+        )
+        self.load("nullif(n, 3)", "nullif(n, 5)", 40)
+        self.mode("serial")
+        for test in ("p.key === b.key::text", "b.key::text ==~ p.key", "p.key === b.key"):
+            plan = self.assert_same_as_stock(SHAPES[1].format(on=f"p.n / 9 = b.n / 9 AND {test}"))
+            (join,) = find_nodes(plan)
+            self.assertIn("==", join["Join Filter"], test)
+
     def test_several_columns_and_expressions(self):
         self.mode("serial")
         self.load("'k' || n % 7", "'k' || n % 5", 100)

@@ -105,6 +105,26 @@ WHERE d.year >= 1997 GROUP BY ROLLUP (1, 2);
 -- rows/opaque_aggregate
 SELECT c.region, bit_xor(hashtext(c.city || s.ship_mode)) FROM sales s JOIN customer c USING (customer_key) GROUP BY 1;
 
+-- groups/each_part
+SELECT p.part_key, p.sku, sum(s.quantity * p.list_price) FROM sales s JOIN part p USING (part_key)
+GROUP BY p.part_key ORDER BY 3 DESC, 1 LIMIT 10;
+
+-- groups/each_order
+SELECT s.order_key, sum(s.revenue) FROM sales s JOIN calendar d USING (day_key) WHERE d.year >= 1995
+GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 10;
+
+-- groups/count_distinct
+SELECT u.nation, count(DISTINCT s.customer_key) FROM sales s JOIN supplier u USING (supplier_key) GROUP BY 1;
+
+-- groups/select_distinct
+SELECT DISTINCT c.nation, s.ship_mode FROM sales s JOIN customer c USING (customer_key);
+
+-- groups/union_all
+SELECT d.year, sum(u.amount)
+FROM (SELECT day_key, revenue FROM sales WHERE tax < 4 UNION ALL SELECT day_key, -cost FROM sales WHERE tax = 8)
+     u (day_key, amount)
+JOIN calendar d USING (day_key) GROUP BY 1;
+
 -- driver/temp_table
 CREATE TEMP TABLE IF NOT EXISTS picked AS SELECT part_key, brand FROM part WHERE size <= 5;
 ANALYZE picked;

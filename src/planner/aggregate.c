@@ -330,6 +330,11 @@ find_inputs(const Step *step, Path **serial, Path **parallel)
 	*parallel = step->rel->consider_parallel ?
 					cheapest_join(step->root, step->input_rel->partial_pathlist) :
 					NULL;
+
+	/* If a Gather has displaced the good serial joins, bhj.force must not take a hopeless one. */
+	if (*serial != NULL && *parallel != NULL &&
+		(*serial)->total_cost > (*parallel)->total_cost * ((*parallel)->parallel_workers + 1))
+		*serial = NULL;
 	return *serial != NULL || *parallel != NULL;
 }
 

@@ -78,6 +78,19 @@ class Choice(bhjtest.TestCase):
         ):
             self.assert_stock_plan(query)
 
+    def test_forced_aggregate_keeps_a_sound_join_order(self):
+        self.conn.set({**bhjtest.MODES["parallel"], "cpu_operator_cost": 0.1})
+        self.conn.set({"cpu_tuple_cost": 0.0001, "enable_nestloop": "off"})
+        plan = explain(
+            self.conn,
+            "SELECT count(DISTINCT a.k) FROM fact a JOIN fact b ON b.id = a.k "
+            "JOIN dim c ON c.label = b.k::text JOIN dim d ON d.label = c.k::text "
+            "WHERE a.id + d.k > b.id + c.k",
+            "",
+        )
+        self.assertTrue(find_nodes(plan))
+        self.assertFalse(find_nodes(plan, "Nested Loop"))
+
     def test_virtual_column_that_stock_does_not_reach(self):
         if self.server.installation.version < 18:
             self.skipTest("virtual columns need PostgreSQL 18")

@@ -163,6 +163,9 @@ def _explain(conn: Connection, query: str, answer: Answer) -> None:
     except ConnectionLost:
         raise
     except (SqlError, json.JSONDecodeError) as error:
+        # This is another run, whose workers may get as far as a row with bad data.
+        if isinstance(error, SqlError) and error.sqlstate.startswith("22"):
+            raise
         answer.explain_failure = str(error)
 
 

@@ -82,12 +82,13 @@ class Reuse(bhjtest.TestCase):
         """The join inside is reused in any case, unless the whole side is."""
         side = "(SELECT a.h AS k, {} AS g FROM dim a LEFT JOIN dim2 b USING (k) GROUP BY {})"
         self.conn.set(MODES["serial"])
+        cube = ("GROUPING(a.h) + max(b.g)", "CUBE (1)")
         for left, right, whole in (
             (("count(DISTINCT b.g)", "1"), ("count(DISTINCT b.g)", "1"), True),
             (("count(DISTINCT b.g)", "1"), ("count(b.g)", "1"), False),
             (("count(b.g)", "ROLLUP (1)"), ("count(b.g)", "1, ROLLUP (1)"), False),
-            (("GROUPING(a.h) + max(b.g)", "CUBE (1)"), ("GROUPING(a.h) + max(b.g)", "CUBE (1)"), False),
-        ):  # fmt: skip
+            (cube, cube, False),
+        ):
             plan = self.assert_same_as_stock(union(side.format(*left), side.format(*right)))
             builds = strategies(plan).count("broadcast")
             self.assertEqual(builds, 2 if whole else 3, (left, right))

@@ -14,6 +14,6 @@ extern Cost bhj_least_join_cost(const BhjJoinRequest *request, const Path *probe
 								Cost build_cost);
 extern Cost bhj_build_cost(const BhjJoin *join, const Path *child, Cost child_cost);
 extern void bhj_cost_join(PlannerInfo *root, BhjJoinPath *path, Cost probe_cost, bool partitioned);
-extern void bhj_cost_aggregate(PlannerInfo *root, BhjAggregatePath *path);
+extern void bhj_cost_aggregate(PlannerInfo *root, BhjAggregatePath *aggregate);
 
 #endif

@@ -119,7 +119,8 @@ class Keys(ForcedCase):
                 FUNCTION 1 hash_digits(int), FUNCTION 1 hashtext(text)"""
         )
         self.load("nullif(n, 3)", "nullif(n, 5)", 40)
-        self.mode("serial")
+        # Core's hash join fails if it has to turn such an operator around.
+        self.mode("serial", {"enable_hashjoin": "off"})
         for test in ("p.key === b.key::text", "b.key::text ==~ p.key", "p.key === b.key"):
             plan = self.assert_same_as_stock(SHAPES[1].format(on=f"p.n / 9 = b.n / 9 AND {test}"))
             (join,) = find_nodes(plan)

@@ -140,6 +140,42 @@ bhj_decimal_compare_numerics(Datum left, Datum right, MemoryContext scratch)
 	return DatumGetInt32(order);
 }
 
+/*
+ * Returns a decimal with few places that compares with the selected others as this one does, or
+ * else this one.  Resets scratch.
+ */
+Datum
+bhj_decimal_stand_in(Datum decimal, const Datum *others, BhjSelection selection,
+					 MemoryContext scratch)
+{
+	MemoryContext caller;
+	int scale = 0;
+	Datum numeric;
+	Datum cut;
+	int32 rest;
+
+	bhj_foreach_row(row, selection)
+	{
+		if (!bhj_decimal_is_scaled(others[row]))
+			return decimal;
+		scale = Max(scale, bhj_decimal_scale(others[row]));
+	}
+
+	caller = MemoryContextSwitchTo(scratch);
+	numeric = bhj_decimal_to_numeric(decimal);
+	cut = DirectFunctionCall2(numeric_trunc, numeric, Int32GetDatum(scale));
+	rest = DatumGetInt32(DirectFunctionCall2(numeric_cmp, numeric, cut));
+	cut = bhj_decimal_from_numeric(cut, scratch);
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(scratch);
+
+	/* One more place stands for all that were cut off. */
+	if (bhj_decimal_is_scaled(cut) &&
+		bhj_decimal_make(bhj_decimal_units(cut) * 10 + (rest > 0) - (rest < 0), scale + 1, &cut))
+		return cut;
+	return decimal;
+}
+
 BhjVector
 bhj_decimals_from_numerics(BhjVector numerics, BhjSelection selection, Datum *decimals,
 						   MemoryContext memory)

@@ -22,6 +22,8 @@ extern Datum bhj_decimal_from_numeric(Datum numeric, MemoryContext memory);
 extern Datum bhj_decimal_to_numeric(Datum decimal);
 extern Datum bhj_decimal_copy(Datum decimal, MemoryContext memory);
 extern int bhj_decimal_compare_numerics(Datum left, Datum right, MemoryContext scratch);
+extern Datum bhj_decimal_stand_in(Datum decimal, const Datum *others, BhjSelection selection,
+								  MemoryContext scratch);
 extern BhjVector bhj_decimals_from_numerics(BhjVector numerics, BhjSelection selection,
 											Datum *decimals, MemoryContext memory);
 extern BhjVector bhj_column_decimals(BhjColumn *column, const BhjBatch *batch);

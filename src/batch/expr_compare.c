@@ -23,6 +23,9 @@
 #define EQUAL 2
 #define GREATER 4
 
+/* Bringing an ordinary decimal to a larger scale than this may overflow. */
+#define MANY_PLACES 8
+
 /* How an operand is read. */
 typedef enum Operand
 {
@@ -179,6 +182,26 @@ compare_all(Comparison *self, Operand kind, const BhjVector *vectors, BhjSelecti
 		results[row] = (compare(kind, form, left[row], right[row], scratch) & form.outcomes) != 0;
 }
 
+/* A constant such as an average has too many places for the loop, and does not need them. */
+static void
+compare_decimals(Comparison *self, BhjVector *vectors, BhjSelection selection)
+{
+	int side = self->args[1]->constant ? 1 : 0;
+	Datum constant = self->args[side]->constant ? vectors[side].values[0] : 0;
+	Datum stand_ins[BHJ_BATCH_ROWS];
+
+	if (self->args[side]->constant && selection.count > 1 &&
+		(!bhj_decimal_is_scaled(constant) || bhj_decimal_scale(constant) > MANY_PLACES))
+	{
+		constant = bhj_decimal_stand_in(constant, vectors[1 - side].values, selection,
+										bhj_row_memory(&self->expr));
+		bhj_foreach_row(row, selection)
+			stand_ins[row] = constant;
+		vectors[side].values = stand_ins;
+	}
+	compare_all(self, OPERAND_DECIMAL, vectors, selection);
+}
+
 static void
 compare_keys(Comparison *self, const BhjVector *vectors, BhjSelection selection)
 {
@@ -212,7 +235,7 @@ eval_comparison(BhjExpr *expr, const BhjBatch *batch, BhjSelection selection)
 			compare_all(self, OPERAND_FLOAT8, vectors, selection);
 			break;
 		case OPERAND_DECIMAL:
-			compare_all(self, OPERAND_DECIMAL, vectors, selection);
+			compare_decimals(self, vectors, selection);
 			break;
 		case OPERAND_UUID:
 			compare_all(self, OPERAND_UUID, vectors, selection);

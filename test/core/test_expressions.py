@@ -151,6 +151,17 @@ class Expressions(bhjtest.TestCase):
             for value, operator in itertools.product(values_of(constant), COMPARISONS):
                 self.check_filter(f"a {operator} (SELECT {value})")
 
+    def test_numerics_against_constants_with_many_places(self):
+        near = ("1.5", "-0.0001", "0", "10000", "99999999.99999999", "1e16")
+        offsets = ("-1e-30", "-1e-12", "0e-12", "0e-30", "1e-12", "1e-30")
+        constants = [f"{value} + {offset}" for value in near for offset in offsets]
+        self.pairs("numeric")
+        for kept in ("true", "scale(a) < 19 AND abs(a) < 1e9", "scale(a) < 5 AND abs(a) < 1e9"):
+            self.ids = [row[0] for row in self.conn.rows(f"SELECT id FROM pairs WHERE {kept}")]
+            for constant in (*constants, *values_of("numeric")):
+                tests = [f"a {operator} (SELECT {constant})" for operator in COMPARISONS]
+                self.check(*tests, f"{constant} < a")
+
     def test_in_lists(self):
         for name in EDGES:
             self.pairs(name)

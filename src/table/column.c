@@ -27,6 +27,11 @@ read_values(int width, BhjPackedColumn column, const uint32 *rows, BhjSelection 
 		values[row] = PointerGetDatum(
 			column.heap +
 			column.offsets[column.base + bhj_get_code(column.codes, width, rows[row])]);
+	if (column.dictionary.size == 0)
+	{
+		bhj_foreach_row(row, selection)
+			bhj_prefetch(DatumGetPointer(values[row]));
+	}
 }
 
 BhjVector

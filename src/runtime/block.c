@@ -71,9 +71,9 @@ compress_piece(const char *data, Size length, char *scratch)
 }
 
 Size
-bhj_block_write(BufFile *file, const void *data, Size length)
+bhj_block_write(BufFile *file, const void *data, Size length, bool compress)
 {
-	char *scratch = bhj_compress ? palloc(Min(length, PIECE_SIZE)) : NULL;
+	char *scratch = compress ? palloc(Min(length, PIECE_SIZE)) : NULL;
 	Size done = 0;
 	Size written = 0;
 

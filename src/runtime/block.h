@@ -7,8 +7,8 @@
 
 #include "storage/buffile.h"
 
-/* Appends one block of any length, as the settings say.  Returns its size on disk. */
-extern Size bhj_block_write(BufFile *file, const void *data, Size length);
+/* Appends one block of any length.  Returns its size on disk. */
+extern Size bhj_block_write(BufFile *file, const void *data, Size length, bool compress);
 
 /*
  * Returns the next block, palloc'd, or NULL at the end.  Damage raises ERRCODE_DATA_CORRUPTED.

@@ -13,6 +13,10 @@
 
 #define MIN_BLOCK_SIZE ((Size) 4096)
 
+/* Compressing can take as long as all else, so it pauses after a block that kept this much. */
+#define POOR_COMPRESSION 0.7
+#define PAUSE_BLOCKS 15
+
 /* The buffers of all partitions together take about half of memory. */
 BhjPartitioner *
 bhj_partitioner_create(const BhjTableSpec *spec, int level, Size memory)
@@ -41,14 +45,22 @@ write_block(BhjPartitioner *partitioner, int partition)
 	BhjRows *rows = buffer_of(partitioner, partition);
 	BhjTableDraft *draft = bhj_table_draft_unindexed(rows);
 	void *bytes = bhj_draft_write_local(draft);
+	Size size = bhj_draft_size(draft);
 	BufFile **run = &partitioner->runs[partition];
+	Size stored;
 
 	if (*run == NULL)
 		*run = partitioner->create_file != NULL ?
 				   partitioner->create_file(partitioner->arg, partition) :
 				   BufFileCreateTemp(false);
-	partitioner->disk_bytes += bhj_block_write(*run, bytes, bhj_draft_size(draft));
-	partitioner->bytes += bhj_draft_size(draft);
+	stored = bhj_block_write(*run, bytes, size, bhj_compress && partitioner->plain_blocks == 0);
+	if (partitioner->plain_blocks > 0)
+		partitioner->plain_blocks--;
+	else if (rows->count > 0 && (double) stored > POOR_COMPRESSION * (double) size)
+		partitioner->plain_blocks = PAUSE_BLOCKS;
+
+	partitioner->disk_bytes += stored;
+	partitioner->bytes += size;
 	partitioner->nrows[partition] += rows->count;
 
 	pfree(bytes);

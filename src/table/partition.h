@@ -29,6 +29,7 @@ typedef struct BhjPartitioner
 	uint64 nrows[BHJ_PARTITIONS];
 	uint64 bytes; /* before compression */
 	uint64 disk_bytes;
+	int plain_blocks; /* to write before compression is tried again */
 } BhjPartitioner;
 
 extern BhjPartitioner *bhj_partitioner_create(const BhjTableSpec *spec, int level, Size memory);

@@ -49,7 +49,7 @@ write_block(Transfer *transfer)
 	if (transfer->file == NULL)
 		transfer->file = BufFileCreateFileSet(&transfer->set, FILE_NAME);
 	transfer->disk_bytes +=
-		bhj_block_write(transfer->file, transfer->table + transfer->done, length);
+		bhj_block_write(transfer->file, transfer->table + transfer->done, length, bhj_compress);
 	transfer->done += length;
 }
 

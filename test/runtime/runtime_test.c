@@ -67,7 +67,7 @@ SQL_FUNCTION(write_block)
 	bytea *image;
 
 	copy_settings();
-	size = bhj_block_write(file, VARDATA_ANY(block), VARSIZE_ANY_EXHDR(block));
+	size = bhj_block_write(file, VARDATA_ANY(block), VARSIZE_ANY_EXHDR(block), bhj_compress);
 	image = palloc(VARHDRSZ + size + 1);
 	SET_VARSIZE(image, VARHDRSZ + size);
 	rewind_file(file);
@@ -107,7 +107,7 @@ SQL_FUNCTION(long_block_survives)
 	copy_settings();
 	for (Size i = 0; i < length; i++)
 		block[i] = i / 9973;
-	bhj_block_write(file, block, length);
+	bhj_block_write(file, block, length, bhj_compress);
 	pfree(block);
 
 	rewind_file(file);

@@ -293,26 +293,44 @@ bhj_cost_join(PlannerInfo *root, BhjJoinPath *join_path, Cost probe_cost, bool p
 	bhj_set_disabled_nodes(path, bhj_disabled_nodes(probe) + bhj_disabled_nodes(build));
 }
 
-/* Arithmetic on numbers and functions of strings tend to keep values apart; the rest merge them. */
+/* By name, since each of these has many forms. */
+static bool
+is_bucket_function(Oid function)
+{
+	static const char *const names[] = {
+		"ceil",	 "ceiling", "char_length", "floor",	 "left",	  "length", "mod",
+		"right", "round",	"split_part",  "substr", "substring", "trunc",	"width_bucket"};
+	const char *name = get_func_name(function);
+
+	for (int i = 0; i < lengthof(names); i++)
+	{
+		if (strcmp(name, names[i]) == 0)
+			return true;
+	}
+	return false;
+}
+
+/* Most functions of numbers and strings keep values apart; those of other types merge them. */
+static bool
+keeps_values_apart(Node *node, void *context)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, Var))
+		return TypeCategory(exprType(node)) == TYPCATEGORY_NUMERIC ||
+			   TypeCategory(exprType(node)) == TYPCATEGORY_STRING;
+	if (IsA(node, CaseExpr) ||
+		(IsA(node, OpExpr) && strpbrk(get_opname(((OpExpr *) node)->opno), "/%") != NULL) ||
+		(IsA(node, FuncExpr) && is_bucket_function(((FuncExpr *) node)->funcid)))
+		return false;
+	return expression_tree_walker(node, keeps_values_apart, context);
+}
+
 static bool
 merges_values(Node *expr)
 {
-	char category = TypeCategory(exprType(expr));
-	ListCell *cell;
-
-	if (bhj_plain_column((Expr *) expr) != -1 || IsA(expr, PlaceHolderVar))
-		return false;
-	if (IsA(expr, CaseExpr) || category == TYPCATEGORY_BOOLEAN ||
-		(IsA(expr, OpExpr) && strpbrk(get_opname(((OpExpr *) expr)->opno), "/%") != NULL))
-		return true;
-
-	foreach(cell, pull_var_clause(expr, PVC_RECURSE_PLACEHOLDERS))
-	{
-		category = TypeCategory(exprType(lfirst(cell)));
-		if (category == TYPCATEGORY_NUMERIC || category == TYPCATEGORY_STRING)
-			return false;
-	}
-	return true;
+	return bhj_plain_column((Expr *) expr) == -1 && !IsA(expr, PlaceHolderVar) &&
+		   (exprType(expr) == BOOLOID || !keeps_values_apart(expr, NULL));
 }
 
 /*

@@ -54,9 +54,30 @@ class ManyGroups(ForcedCase):
                     self.mode("serial", settings)
                     self.assertEqual(self.aggregate_of(query)["Disk Usage"] > 0, spills)
 
+    def test_compression_resumes_after_rows_that_did_not_shrink(self):
+        key = "CASE WHEN id < 15000 THEN sha512(int4send(id)) ELSE lpad(id::text, 500)::bytea END"
+        disk = {}
+        for compress in ("on", "off"):
+            self.mode("serial", {**TIGHT, "bhj.compress": compress})
+            disk[compress] = self.aggregate_of(f"SELECT DISTINCT {key} FROM {JOIN}")["Disk Usage"]
+        self.assertLess(disk["on"], disk["off"] / 4)
+
+    def test_keys_that_make_buckets_are_expected_to_fit(self):
+        self.conn.set({**TIGHT, "max_parallel_workers_per_gather": 0})
+        for key, few in (
+            ("lower(left(id::text, 2))", True),
+            ("id / 1000 * 1000", True),
+            ("lower(id::text)", False),
+            ("left(k::text, 1) || id", False),
+        ):
+            with self.conn.settings({"bhj.force": "on"}):
+                query = f"SELECT count(*) FROM {JOIN} WHERE small IS NULL OR id > 0 GROUP BY {key}"
+                (node,) = find_nodes(bhjtest.explain(self.conn, query, ""), NODE)
+            self.assertEqual(node["Total Cost"] - node["Startup Cost"] < 100, few, key)
+
     def test_equal_keys_meet_in_one_pass(self):
         self.mode("serial", {**TIGHT, "cpu_operator_cost": 0})
-        for key in ("round(id % 9000, id % 7)", "(id % 9000 || repeat(' ', id % 7))::bpchar"):
+        for key in ("round(id % 9000, id % 7) + 0 * id", "(id % 9000 || repeat(' ', k))::bpchar"):
             node = self.aggregate_of(f"SELECT count(*), sum(small) FROM {JOIN} GROUP BY {key}")
             self.assertGreater(node["Disk Usage"], 0)
 

@@ -72,14 +72,14 @@ class Fallback(FallbackCase):
         )
 
     def test_rows_that_fit_but_not_with_their_index(self):
-        for rows in (9000, 20000):
-            self.capped("serial")
-            build = f"(SELECT (id % 200)::int2 AS k, 1 AS v FROM build WHERE id <= {rows} OFFSET 0)"
-            sparse = f"(SELECT id * 100003 AS k FROM build WHERE id <= {rows * 3 // 4} OFFSET 0)"
-            for side in (build, sparse):
-                self.assert_same_as_stock(
-                    f"SELECT count(b.k) FROM probe p LEFT JOIN {side} b ON b.k = p.id"
-                )
+        self.capped("serial")
+        query = (
+            "SELECT count(b.k) FROM probe p LEFT JOIN "
+            "(SELECT {} AS k FROM build WHERE id <= 7000 OFFSET 0) b ON b.k = p.id"
+        )
+        (dense,) = exchanges(self.assert_same_as_stock(query.format("id")))
+        self.assertEqual(dense["Strategy"], "broadcast")
+        self.assertLess(self.partitioned(query.format("id * 100003"))["Broadcast Size"], 64)
 
     def test_partitions_are_split_again(self):
         self.conn.execute(

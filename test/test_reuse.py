@@ -67,6 +67,20 @@ class Reuse(bhjtest.TestCase):
             named = f"(SELECT * FROM {side} s (k, g))"
             self.check(union(named, named), 1)
 
+    def test_probe_keys_of_different_types(self):
+        branch = "SELECT f.id, d.g FROM fact f LEFT JOIN large d ON {} = {} WHERE f.v < 3"
+        for build, left, right, reused in (
+            ("d.k - 99", "f.k - 99", "(f.k2 - 50)::smallint", 1),
+            ("d.k * 1000", "f.k * 1000", "f.k2 * 1000 + (f.v::bigint << 32)", 1),
+            ("d.k::float8", "f.k::float8", "f.k2::real", 1),
+            # bhj has a hash function of its own for text against text.
+            ('d.g COLLATE "C"', "md5(f.k::text)", "md5(f.k2::text)::name", 0),
+        ):
+            query = f"{branch.format(left, build)} UNION ALL {branch.format(right, build)}"
+            self.check(query, reused)
+            with self.subTest(query=query), self.conn.settings(MODES["little memory"]):
+                self.assert_same_as_stock(query)
+
     def test_sides_that_are_grouped_by_sorting(self):
         self.conn.set({"enable_hashagg": "off"})
         for side in ("SELECT k, g FROM dim GROUP BY 1, 2", "SELECT k, g FROM large GROUP BY 1, 2"):

@@ -18,7 +18,9 @@
 #include "optimizer/optimizer.h"
 #include "optimizer/tlist.h"
 #include "parser/parsetree.h"
+#include "utils/lsyscache.h"
 
+#include "batch/key.h"
 #include "executor/plan.h"
 #include "planner/children.h"
 #include "planner/effects.h"
@@ -67,11 +69,27 @@ add_table(Signature *signature, const Plan *plan)
 			   rt_fetch(((const Scan *) plan)->scanrelid, signature->stmt->rtable)->relid);
 }
 
+/* The table does not depend on the probe side's type, if that is hashed in the same way. */
+static void
+add_join_key(Signature *signature, Oid opno, Oid collation)
+{
+	Oid build_equality;
+
+	if (!get_compatible_hash_operators(opno, NULL, &build_equality))
+		build_equality = opno;
+	add_number(signature, build_equality);
+	add_number(signature, bhj_key_kind(opno, collation));
+	add_number(signature, collation);
+}
+
 /* Who collects makes no difference, except that the leader's table has no TOAST pointers. */
 static void
 add_exchange(Signature *signature, const CustomScan *exchange)
 {
+	List *items = exchange->custom_private;
 	BhjExchangeOptions options;
+	ListCell *opno;
+	ListCell *collation;
 
 	memcpy(&options, bhj_options(&exchange->scan.plan), sizeof(options));
 	if (options.collectors != BHJ_COLLECT_LEADER)
@@ -81,8 +99,10 @@ add_exchange(Signature *signature, const CustomScan *exchange)
 	options.estimated_bytes = 0;
 	add_exprs(signature, bhj_make_options(&options, sizeof(options)));
 
-	for (int item = BHJ_EXCHANGE_OPERATORS; item <= BHJ_EXCHANGE_COLUMNS; item++)
-		signature->exprs = lappend(signature->exprs, list_nth(exchange->custom_private, item));
+	forboth(opno, list_nth(items, BHJ_EXCHANGE_OPERATORS), collation,
+			list_nth(items, BHJ_EXCHANGE_COLLATIONS))
+		add_join_key(signature, lfirst_oid(opno), lfirst_oid(collation));
+	signature->exprs = lappend(signature->exprs, list_nth(items, BHJ_EXCHANGE_COLUMNS));
 }
 
 /* Its keys and the Aggrefs' arguments are in custom_exprs. */
@@ -308,7 +328,7 @@ make_signature(const PlannedStmt *stmt, Plan *exchange)
 	{
 		Node *expr = lfirst(cell);
 
-		if (expr == NULL || IsA(expr, OidList) || IsA(expr, IntList))
+		if (expr == NULL || IsA(expr, IntList))
 			continue;
 		if (contain_subplans(expr) || bhj_has_exec_param(expr) || contain_volatile_functions(expr))
 			return NULL;

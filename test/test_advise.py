@@ -137,6 +137,15 @@ class Advise(bhjtest.TestCase):
         self.assert_declined("/*+ MERGE(d) */ " + JOIN, r"MERGE\(d\)")
         self.assert_declined(JOIN + " WHERE false", "empty")
 
+    def test_the_outer_query_of_a_subquery(self):
+        for condition in (
+            "NOT EXISTS (SELECT FROM dim d WHERE d.k = f.k)",
+            "EXISTS (SELECT FROM dim d WHERE d.k = f.k AND d.j < f.j)",
+            "k NOT IN (SELECT k FROM dim)",
+        ):
+            with self.subTest(condition):
+                self.assert_declined(f"SELECT * FROM fact f WHERE {condition}", "must keep", "fact")
+
     def test_a_cheaper_plan(self):
         self.conn.execute("CREATE INDEX ON dim (k)")
         self.assert_declined(

@@ -48,7 +48,7 @@ check_statement(const BhjJoinRequest *request)
 	CmdType command = root->parse->commandType;
 
 	if (type != JOIN_INNER && type != JOIN_LEFT && type != JOIN_SEMI && type != JOIN_ANTI)
-		return "the join must keep that side's rows";
+		return BHJ_KEPT_REFUSAL;
 
 	/* EvalPlanQual would run the join again on substituted rows. */
 	if (root->rowMarks != NIL || (command != CMD_SELECT && command != CMD_INSERT))

@@ -35,6 +35,7 @@ typedef struct BhjJoinOffer
 	const char *refusal; /* if both are: why, as a lower-case phrase */
 } BhjJoinOffer;
 
+#define BHJ_KEPT_REFUSAL "the join must keep that side's rows"
 #define BHJ_MEMORY_REFUSAL "building it would take more memory than the run-time limit"
 
 extern BhjJoinOffer bhj_join_paths(const BhjJoinRequest *request);

@@ -138,6 +138,8 @@ explain_verdict(StringInfo reason, StringInfo advice, const BhjCandidate *candid
 				IS_OTHER_REL(other->rel) ? "it is joined partition by partition: see %s" :
 										   "it is joined first, and broadcast as part of %s",
 				other->notes.relation);
+	else if (candidate->verdict == BHJ_SIDE_UNSEEN && candidate->is_kept)
+		bhj_say(reason, BHJ_KEPT_REFUSAL);
 	else if (candidate->verdict == BHJ_SIDE_UNSEEN)
 		bhj_say(reason, "PostgreSQL found its join to be empty, or did not offer it to extensions");
 	else if (candidate->verdict == BHJ_SIDE_REFUSED)

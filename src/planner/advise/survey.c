@@ -49,9 +49,8 @@ unhinted_demand(void)
 	return bhj_force ? BHJ_FORCED : BHJ_BY_COST;
 }
 
-/* For the join hook. */
-void
-bhj_survey_pairing(BhjSurvey *survey, BhjSteering *steering, const BhjJoinRequest *request)
+static void
+survey_inner_side(BhjSurvey *survey, BhjSteering *steering, const BhjJoinRequest *request)
 {
 	BhjCandidate seen = {request->root, request->innerrel, BHJ_SIDE_REFUSED};
 	BhjJoinRequest asked = *request;
@@ -82,6 +81,18 @@ bhj_survey_pairing(BhjSurvey *survey, BhjSteering *steering, const BhjJoinReques
 	if (seen.verdict > candidate->verdict ||
 		(seen.verdict == candidate->verdict && seen.estimate.bytes < candidate->estimate.bytes))
 		*candidate = seen;
+}
+
+/* For the join hook. */
+void
+bhj_survey_pairing(BhjSurvey *survey, BhjSteering *steering, const BhjJoinRequest *request)
+{
+	survey_inner_side(survey, steering, request);
+
+	/* Core need not offer these joins the other way round. */
+	if ((request->jointype == JOIN_SEMI || request->jointype == JOIN_ANTI) &&
+		request->outerrel->reloptkind == RELOPT_BASEREL)
+		find_candidate(survey, request->root, request->outerrel)->is_kept = true;
 }
 
 /* For a query level whose paths are finished, and whose hints are known to be followed or not. */

@@ -30,6 +30,7 @@ typedef struct BhjCandidate
 	BhjDemand demand;
 	const BhjHint *hint; /* the one that forbids its broadcast, or asks for another method */
 	bool among_hints;	 /* some hint was followed at its query level */
+	bool is_kept;		 /* it is the outer side of a semi or anti join */
 	BhjEstimate estimate;
 	BhjSideNotes notes;
 	Relids probe_relids; /* if it is broadcast, the other side */

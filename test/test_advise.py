@@ -146,6 +146,29 @@ class Advise(bhjtest.TestCase):
             with self.subTest(condition):
                 self.assert_declined(f"SELECT * FROM fact f WHERE {condition}", "must keep", "fact")
 
+    def test_not_in_that_is_no_join(self):
+        query = "SELECT * FROM fact WHERE k NOT IN (SELECT k FROM dim)"
+        with self.conn.settings({"bhj.enable": "off"}):
+            self.assert_declined(query, "bhj.enable is off")
+        self.assert_declined("/*+ NO_BROADCAST(dim) */ " + query, "forbids")
+        self.assert_declined(query + " AND 1 / (k - 1) > 0", "guards")
+        self.assert_declined(
+            "SELECT * FROM tiny WHERE j NOT IN (SELECT g FROM tiny)", "cheaper", "tiny"
+        )
+
+        self.conn.set({"bhj.broadcast_threshold": "2kB"})
+        large = "SELECT * FROM fact WHERE k NOT IN (SELECT hashint4(k) FROM dim {})"
+        for query, relation in (
+            (large.format(""), "dim"),
+            (large.format("GROUP BY 1"), "NOT_IN_subquery"),
+        ):
+            side = self.assert_declined(query, "exceeds bhj.broadcast_threshold", relation)
+            hint = re.search(r"/\*\+.*\*/", side.advice)[0]
+            self.assertTrue(self.side(hint + query, relation).broadcast)
+            self.assert_declined(
+                query + " AND j NOT IN (SELECT j FROM tiny)", "another NOT", "tiny"
+            )
+
     def test_a_cheaper_plan(self):
         self.conn.execute("CREATE INDEX ON dim (k)")
         self.assert_declined(

@@ -146,20 +146,40 @@ replan_not_in(Planning *plain, Planning *rewritten, Query *copy, const PlannerCa
 	return bhj_force || rewritten->plan->planTree->total_cost < plain_cost ? rewritten : plain;
 }
 
+/* bhj.advise() also says why a NOT IN is no join, which only planning it as one can show. */
+static void
+survey_not_in(Planning *plain, Planning *rewritten, Query *copy, const PlannerCall *call,
+			  List *comments)
+{
+	if (rewritten->plan == NULL)
+	{
+		bhj_rewrite_not_in(copy);
+		plan_with_bhj(rewritten, copy, call, comments);
+	}
+	bhj_survey_adopt_not_in(plain->survey, rewritten->survey, plain->not_in_is_guard);
+}
+
 static Planning *
 plan_statement(Query *parse, const PlannerCall *call, List *comments)
 {
 	Planning *plain = palloc0(sizeof(Planning));
+	Planning *rewritten;
+	Planning *chosen;
 	Query *copy;
 
 	/* The planner scribbles on its input. */
-	plain->has_not_in = bhj_enable && bhj_has_not_in(parse);
+	plain->has_not_in = bhj_has_not_in(parse);
 	copy = plain->has_not_in ? copyObject(parse) : NULL;
 
 	plan_with_bhj(plain, parse, call, comments);
 	if (copy == NULL)
 		return plain;
-	return replan_not_in(plain, palloc0(sizeof(Planning)), copy, call, comments);
+
+	rewritten = palloc0(sizeof(Planning));
+	chosen = replan_not_in(plain, rewritten, copy, call, comments);
+	if (chosen == plain && plain->survey != NULL)
+		survey_not_in(plain, rewritten, copy, call, comments);
+	return chosen;
 }
 
 /*

@@ -92,7 +92,7 @@ make_not_exists(SubLink *sublink, Oid equality)
 	test->location = -1;
 
 	item = addRangeTableEntryForSubquery(make_parsestate(NULL), subquery,
-										 makeAlias("NOT_IN_subquery", NIL), false, true);
+										 makeAlias(BHJ_NOT_IN_ALIAS, NIL), false, true);
 	from->rtindex = 1;
 	query->commandType = CMD_SELECT;
 	query->canSetTag = true;

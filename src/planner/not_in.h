@@ -7,6 +7,9 @@
 
 #include "nodes/pathnodes.h"
 
+/* What the subquery is called once it is a side of a join. */
+#define BHJ_NOT_IN_ALIAS "NOT_IN_subquery"
+
 extern bool bhj_has_not_in(Query *query);
 extern int bhj_rewrite_not_in(Query *query);
 extern bool bhj_not_in_is_guard(PlannerInfo *root);

@@ -23,6 +23,7 @@
 
 #include "planner/advise/side_notes.h"
 #include "planner/estimate/internal.h"
+#include "planner/not_in.h"
 
 /* A base relation of a side, or of a subquery in it. */
 typedef struct Source
@@ -319,8 +320,9 @@ hint_for(PlannerInfo *root, RelOptInfo *rel)
 	RangeTblEntry *rte = planner_rt_fetch(rel->relid, root);
 	const char *name = rte->eref->aliasname;
 
-	/* A subquery in WHERE has a name that core made up. */
-	if (rte->rtekind == RTE_SUBQUERY && strcmp(name, "ANY_subquery") == 0)
+	/* A subquery in WHERE has a name that the user did not give it. */
+	if (rte->rtekind == RTE_SUBQUERY &&
+		(strcmp(name, "ANY_subquery") == 0 || strcmp(name, BHJ_NOT_IN_ALIAS) == 0))
 	{
 		List *sources = find_sources(root, rel->relids, true);
 

@@ -81,6 +81,7 @@ survey_inner_side(BhjSurvey *survey, BhjSteering *steering, const BhjJoinRequest
 	if (seen.verdict > candidate->verdict ||
 		(seen.verdict == candidate->verdict && seen.estimate.bytes < candidate->estimate.bytes))
 		*candidate = seen;
+	candidate->is_not_in |= join.null_aware;
 }
 
 /* For the join hook. */
@@ -144,6 +145,39 @@ bhj_survey_broadcast(BhjSurvey *survey, const BhjJoinPath *path)
 	candidate->demand = join->hinted ? BHJ_HINTED : unhinted_demand();
 	candidate->estimate = join->estimate;
 	candidate->probe_relids = ((Path *) linitial(path->path.custom_paths))->parent->relids;
+}
+
+/* Adds the subqueries of NOT IN from a planning that made joins of them, and was not chosen. */
+void
+bhj_survey_adopt_not_in(BhjSurvey *survey, const BhjSurvey *discarded, bool is_guard)
+{
+	List *adopted = NIL;
+	bool all_possible = true;
+	ListCell *cell;
+
+	foreach(cell, discarded->candidates)
+	{
+		BhjCandidate *candidate = lfirst(cell);
+
+		if (!candidate->is_not_in)
+			continue;
+		candidate->verdict = Min(candidate->verdict, BHJ_SIDE_POSSIBLE);
+		all_possible &= candidate->verdict == BHJ_SIDE_POSSIBLE;
+		adopted = lappend(adopted, candidate);
+	}
+
+	foreach(cell, adopted)
+	{
+		BhjCandidate *candidate = lfirst(cell);
+
+		if (is_guard || (candidate->verdict == BHJ_SIDE_POSSIBLE && !all_possible))
+		{
+			candidate->verdict = BHJ_SIDE_REFUSED;
+			candidate->refusal = is_guard ? "a NOT IN guards an expression that can fail" :
+											"another NOT IN of the statement cannot be a join";
+		}
+	}
+	survey->candidates = list_concat(survey->candidates, adopted);
 }
 
 /* Core plans some subqueries in two ways, and drops one of them at the very end. */

@@ -31,6 +31,7 @@ typedef struct BhjCandidate
 	const BhjHint *hint; /* the one that forbids its broadcast, or asks for another method */
 	bool among_hints;	 /* some hint was followed at its query level */
 	bool is_kept;		 /* it is the outer side of a semi or anti join */
+	bool is_not_in;		 /* it is the subquery of a NOT IN */
 	BhjEstimate estimate;
 	BhjSideNotes notes;
 	Relids probe_relids; /* if it is broadcast, the other side */
@@ -47,6 +48,7 @@ extern void bhj_survey_pairing(BhjSurvey *survey, BhjSteering *steering,
 							   const BhjJoinRequest *request);
 extern void bhj_survey_level(BhjSurvey *survey, BhjHintSet *hints, PlannerInfo *root);
 extern void bhj_survey_broadcast(BhjSurvey *survey, const BhjJoinPath *path);
+extern void bhj_survey_adopt_not_in(BhjSurvey *survey, const BhjSurvey *discarded, bool is_guard);
 extern List *bhj_survey_finish(BhjSurvey *survey);
 
 #endif

@@ -82,6 +82,11 @@ COMMENT ON FUNCTION bhj.value(text, "any", text, text) IS
     'look a key up in a broadcast variable, for a text result';
 
 -- These types convert to text implicitly, and so would not reach the polymorphic function.
+CREATE FUNCTION bhj.value(name text, key "any", column_name text, otherwise varchar)
+RETURNS varchar AS 'MODULE_PATHNAME', 'bhj_value' LANGUAGE C STABLE PARALLEL SAFE COST 5;
+COMMENT ON FUNCTION bhj.value(text, "any", text, varchar) IS
+    'look a key up in a broadcast variable, for a varchar result';
+
 CREATE FUNCTION bhj.value(name text, key "any", column_name text, otherwise bpchar)
 RETURNS bpchar AS 'MODULE_PATHNAME', 'bhj_value' LANGUAGE C STABLE PARALLEL SAFE COST 5;
 COMMENT ON FUNCTION bhj.value(text, "any", text, bpchar) IS

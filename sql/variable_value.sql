@@ -28,7 +28,7 @@ SELECT bhj.value('v', 1, 'nothing', '');
 SELECT bhj.value('v', 1, NULL, '');
 SELECT bhj.value('pg_class', 1, 'relname', '');
 
--- Of the types that convert to text, char(n) keeps its padding and "char" its type.
+-- Of the types that convert to text, char(n) keeps its padding, and "char" and varchar their type.
 SELECT bhj.broadcast('codes', $$SELECT 1 AS k, 'ab'::char(4) AS padded, 'r'::"char" AS kind$$, '{k}');
 SELECT k, format('[%s]', bhj.value('codes', k, 'padded', '?'::char(4))) AS padded,
        bhj.value('codes', k, 'kind', '?'::"char") AS kind

@@ -130,6 +130,9 @@ SELECT bhj.broadcast('bad', 'DELETE FROM product RETURNING id', '{id}');
 SELECT bhj.broadcast('bad', 'WITH d AS (DELETE FROM product RETURNING id) TABLE d', '{id}');
 SELECT bhj.broadcast('bad', 'SELECT id INTO other FROM product', '{id}');
 SELECT bhj.broadcast('bad', 'SELECT id FROM product FOR UPDATE', '{id}');
+SELECT bhj.broadcast('bad', 'WITH p AS (SELECT id FROM product FOR SHARE) TABLE p', '{id}');
+SELECT bhj.broadcast('bad', 'SELECT 1 AS k WHERE EXISTS (TABLE product FOR UPDATE)', '{k}');
+SELECT bhj.broadcast('bad name', 'SELECT 1 AS k', '{k}');
 SELECT bhj.broadcast('pg_temp.bad', 'SELECT 1 AS k', '{k}');
 SELECT bhj.broadcast('bad', NULL, '{k}');
 \set VERBOSITY terse

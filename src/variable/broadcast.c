@@ -15,6 +15,7 @@
 #include "commands/trigger.h"
 #include "common/hashfn.h"
 #include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
 #include "storage/lmgr.h"
 #include "tcop/utility.h"
 #include "utils/array.h"
@@ -86,6 +87,17 @@ refuse_statement(const char *detail)
 			errdetail_internal("%s", detail), errhint("Pass a single SELECT, TABLE or VALUES."));
 }
 
+static bool
+locks_rows(Node *node, void *context)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, Query))
+		return ((Query *) node)->rowMarks != NIL ||
+			   query_tree_walker((Query *) node, locks_rows, context, 0);
+	return expression_tree_walker(node, locks_rows, context);
+}
+
 static SPIPlanPtr
 prepare_query(const char *query, TupleDesc *desc)
 {
@@ -105,7 +117,7 @@ prepare_query(const char *query, TupleDesc *desc)
 		refuse_statement("The query has an INTO clause.");
 	if (parsed->hasModifyingCTE)
 		refuse_statement("The query has a data-modifying statement in WITH.");
-	if (parsed->rowMarks != NIL)
+	if (locks_rows((Node *) parsed, NULL))
 		refuse_statement("The query locks rows.");
 
 	*desc = CreateTupleDescCopy(source->resultDesc);

@@ -285,6 +285,12 @@ bhj_variable_spec(TupleDesc desc, const AttrNumber *attributes, int ncolumns, in
 RangeVar *
 bhj_parse_variable_name(const char *name)
 {
+	List *parts;
+
+	if (!SplitIdentifierString(pstrdup(name), '.', &parts) || parts == NIL)
+		ereport(ERROR, errcode(ERRCODE_INVALID_NAME),
+				errmsg("invalid name for a broadcast variable: \"%s\"", name),
+				errhint("Write it as in SQL, in double quotes if it contains spaces."));
 	return makeRangeVarFromNameList(textToQualifiedNameList(cstring_to_text(name)));
 }
 

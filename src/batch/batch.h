@@ -51,7 +51,10 @@ typedef struct BhjType
 	char alignment;
 } BhjType;
 
-/* The codes 0 .. size - 1 of one column of one table.  Equal codes mean identical values. */
+/*
+ * The codes 0 .. size - 1 of one column of one table, or of one expression over it.  Under one id,
+ * equal codes mean identical values.
+ */
 typedef struct BhjDictionary
 {
 	uint64 id;

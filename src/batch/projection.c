@@ -11,6 +11,7 @@ typedef struct ExprColumn
 	BhjColumn column;
 	BhjExpr *expr;
 	BhjProjection *projection;
+	uint64 input_dictionary;
 } ExprColumn;
 
 struct BhjProjection
@@ -89,6 +90,20 @@ bhj_projection_can_fail(const BhjProjection *projection)
 	return false;
 }
 
+/*
+ * Rows with equal codes in the only input have equal results.  But the codes now stand for other
+ * values, and an Append may bring the same ones from another branch, so they get an id of their
+ * own.
+ */
+static void
+derive_dictionary(ExprColumn *column, BhjDictionary input)
+{
+	if (input.id == column->input_dictionary)
+		return;
+	column->input_dictionary = input.id;
+	column->column.dictionary = (BhjDictionary){input.size > 0 ? bhj_next_id() : 0, input.size};
+}
+
 /* The result shares the input's selection. */
 BhjBatch *
 bhj_project(BhjProjection *projection, const BhjBatch *input)
@@ -105,10 +120,9 @@ bhj_project(BhjProjection *projection, const BhjBatch *input)
 			continue;
 		}
 
-		/* Rows with equal codes in the only input have equal results. */
 		expr = ((ExprColumn *) columns[i])->expr;
 		if (expr->column >= 0)
-			columns[i]->dictionary = input->columns[expr->column]->dictionary;
+			derive_dictionary((ExprColumn *) columns[i], input->columns[expr->column]->dictionary);
 	}
 	projection->input_columns = input->columns;
 	projection->output = *input;

@@ -48,6 +48,19 @@ class UnionAll(ForcedCase):
             self.assertFalse([node for node in walk(plan) if node["Node Type"] == "Subquery Scan"])
             self.assertEqual(len(find_nodes(plan)), 2)
 
+    def test_branches_compute_different_values_from_one_table(self):
+        branch = "SELECT {} AS x, n FROM fact JOIN dim USING (k)".format
+        for mode in ("serial", "parallel"):
+            self.mode(mode)
+            for second in ("label", "label || 'x'"):
+                union = f"({branch('upper(label)')} UNION ALL {branch(second)}) u"
+                for query in (
+                    f"SELECT x, count(*) FROM {union} GROUP BY x",
+                    f"SELECT min(x || '!'), max(x || '!') FROM {union}",
+                    f"SELECT count(*) FILTER (WHERE x LIKE 'V%') FROM {union}",
+                ):
+                    self.assert_same_as_stock(query, "BatchAggregate")
+
     def test_other_branches_give_rows(self):
         self.mode("serial")
         for first in (

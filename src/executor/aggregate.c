@@ -345,10 +345,14 @@ store_columns(const AggregateNode *self, uint32 group, TupleTableSlot *slot)
 
 /* GROUPING() has a bit for each of its arguments, which is 1 if the set lacks it. */
 static NullableDatum
-grouping_bits(const GroupingFunc *function, const List *set)
+grouping_bits(const AggregateNode *self, const GroupingFunc *function, const List *set)
 {
 	int32 bits = 0;
 	ListCell *cell;
+
+	/* An only set has them all, though it does not list those that core dropped as redundant. */
+	if (self->sets == NULL)
+		return (NullableDatum){Int32GetDatum(0)};
 
 	foreach(cell, function->refs)
 		bits = bits << 1 | !list_member_int(set, lfirst_int(cell));
@@ -372,7 +376,7 @@ store_group(AggregateNode *self, uint32 group, TupleTableSlot *slot)
 			i < self->naggregates ?
 				bhj_finish(self->aggregates[i].finisher,
 						   self->group_states[self->aggregates[i].accumulator]) :
-				grouping_bits(castNode(GroupingFunc, scan_expr(self, column)), set);
+				grouping_bits(self, castNode(GroupingFunc, scan_expr(self, column)), set);
 
 		slot->tts_values[column] = result.value;
 		slot->tts_isnull[column] = result.isnull;

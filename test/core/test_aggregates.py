@@ -144,6 +144,14 @@ class Aggregates(ForcedCase):
                 self.check_complete(f"SELECT {outputs} FROM {JOIN} {where} GROUP BY {sets}")
         self.check_complete(f"SELECT count(label) FROM {JOIN} GROUP BY GROUPING SETS ((), ())")
 
+    def test_grouping_of_a_redundant_key(self):
+        self.mode("serial")
+        for keys, where in (("d.k, label", ""), ("d.k, f.k", ""), ("small, n", "WHERE small = 1")):
+            self.check_complete(
+                f"SELECT {keys}, GROUPING({keys}), count(*)"
+                f" FROM fact f JOIN keyed d ON d.k = f.k {where} GROUP BY {keys}"
+            )
+
     def test_constant_and_repeated_keys_in_sets(self):
         self.mode("serial")
         self.assert_same_as_stock(f"SELECT 1 + 1, label, count(*) FROM {JOIN} GROUP BY CUBE (1, 2)")

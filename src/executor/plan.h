@@ -93,8 +93,9 @@ typedef struct BhjAggregateOptions
 
 typedef enum BhjAggregateExprs
 {
-	BHJ_AGGREGATE_KEYS,	 /* columns; in a partial aggregate, also constants */
-	BHJ_AGGREGATE_INPUTS /* for each Aggref: its arguments, then its FILTER clause or NULL */
+	BHJ_AGGREGATE_KEYS,			/* columns; in a partial aggregate, also constants */
+	BHJ_AGGREGATE_INPUTS,		/* for each Aggref: its arguments, then its FILTER clause or NULL */
+	BHJ_AGGREGATE_GROUPING_ARGS /* for each GROUPING(): its arguments, which only EXPLAIN reads */
 } BhjAggregateExprs;
 
 typedef enum BhjAggregatePrivate

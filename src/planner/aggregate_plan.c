@@ -47,6 +47,7 @@ plan_aggregate(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist
 	CustomScan *scan = makeNode(CustomScan);
 	List *columns = (List *) use_forms_above((Node *) child->targetlist, &forms);
 	List *inputs = NIL;
+	List *grouping_args = NIL;
 	ListCell *cell;
 
 	foreach(cell, list_concat_copy(aggregation->aggrefs, aggregation->grouping_funcs))
@@ -59,10 +60,13 @@ plan_aggregate(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist
 
 		inputs = lappend(inputs, lappend(get_tlist_exprs(aggref->args, true), aggref->aggfilter));
 	}
+	foreach(cell, aggregation->grouping_funcs)
+		grouping_args = lappend(grouping_args, lfirst_node(GroupingFunc, cell)->args);
 
 	scan->methods = &bhj_aggregate_methods;
 	scan->custom_scan_tlist = columns;
-	scan->custom_exprs = list_make2(aggregation->keys, use_forms_above((Node *) inputs, &forms));
+	scan->custom_exprs = list_make3(aggregation->keys, use_forms_above((Node *) inputs, &forms),
+									use_forms_above((Node *) grouping_args, &forms));
 	scan->custom_private = list_make3(bhj_make_options(&options, sizeof(options)),
 									  aggregation->clauses, aggregation->sets);
 	scan->scan.plan.targetlist = tlist;

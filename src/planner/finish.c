@@ -81,6 +81,35 @@ refer_to_children(CustomScan *scan)
 	}
 }
 
+/*
+ * Does the same for the arguments of a BatchAggregate's Aggrefs and GROUPING()s.  EXPLAIN can name
+ * the fields of a subquery's record only by following it down the plan.
+ */
+static void
+refer_to_inputs(CustomScan *scan)
+{
+	List *inputs = list_concat_copy(list_nth(scan->custom_exprs, BHJ_AGGREGATE_INPUTS),
+									list_nth(scan->custom_exprs, BHJ_AGGREGATE_GROUPING_ARGS));
+	int position = list_length(outerPlan(scan)->targetlist);
+	ListCell *cell;
+	ListCell *arg;
+
+	foreach(cell, inputs)
+	{
+		Expr *call = list_nth_node(TargetEntry, scan->custom_scan_tlist, position++)->expr;
+		List *exprs = copyObject(lfirst(cell));
+
+		if (IsA(call, GroupingFunc))
+		{
+			((GroupingFunc *) call)->args = exprs;
+			continue;
+		}
+		foreach(arg, castNode(Aggref, call)->args)
+			lfirst_node(TargetEntry, arg)->expr = list_nth(exprs, foreach_current_index(arg));
+		castNode(Aggref, call)->aggfilter = llast(exprs);
+	}
+}
+
 /* A Gather's workers have nothing left to scan after the last of its chain of outer children. */
 static void
 mark_last_scan(Plan *plan)
@@ -96,7 +125,8 @@ finish_node(Plan *plan, BhjReading reading, bool in_workers, Findings *findings)
 {
 	bool is_join = bhj_is_node(plan, &bhj_join_methods);
 	bool is_exchange = bhj_is_node(plan, &bhj_exchange_methods);
-	bool is_upper = is_join || is_exchange || bhj_is_node(plan, &bhj_aggregate_methods);
+	bool is_aggregate = bhj_is_node(plan, &bhj_aggregate_methods);
+	bool is_upper = is_join || is_exchange || is_aggregate;
 	Cost own_cost = plan->total_cost;
 	ListCell *cell;
 
@@ -105,6 +135,8 @@ finish_node(Plan *plan, BhjReading reading, bool in_workers, Findings *findings)
 		bhj_pass_sort_bound((Limit *) plan);
 	if (is_upper)
 		refer_to_children((CustomScan *) plan);
+	if (is_aggregate)
+		refer_to_inputs((CustomScan *) plan);
 	if (is_join)
 	{
 		BhjJoinOptions *options = bhj_options(plan);

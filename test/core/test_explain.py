@@ -80,6 +80,20 @@ class Explain(ForcedCase):
         )
         self.assertEqual([node["Actual Rows"] for node in find_nodes(plan, "Append")], [60000])
 
+    def test_fields_of_a_record_in_an_aggregate(self):
+        rows = "SELECT k, r FROM fact, LATERAL (SELECT k % 3 AS a, id AS b) r"
+        for mode in ("serial", "parallel"):
+            self.mode(mode)
+            for source in (f"({rows} OFFSET 0) s", "s"):
+                for call in ("sum((r).b)", "count(*) FILTER (WHERE (r).b > 0)", "GROUPING((r).a)"):
+                    query = (
+                        f"WITH s AS MATERIALIZED ({rows}) SELECT {call}"
+                        f" FROM {source} JOIN dim USING (k) GROUP BY (r).a"
+                    )
+                    plan = str(self.conn.rows(f"EXPLAIN (VERBOSE) {query}"))
+                    self.assertIn("BatchAggregate", plan)
+                    self.assertNotRegex(plan, r"\)\.f\d")
+
     def test_table_statistics(self):
         counters = (
             "SELECT seq_scan, seq_tup_read FROM pg_stat_xact_user_tables WHERE relname = 'fact'"

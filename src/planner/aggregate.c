@@ -58,6 +58,21 @@ find_keys(BhjAggregation *aggregation)
 		aggregation->sets = list_make1(references);
 }
 
+/* equal() ignores which keys a GROUPING() refers to, and takes two equal constants for one. */
+static List *
+add_grouping_func(List *functions, GroupingFunc *function)
+{
+	ListCell *cell;
+
+	foreach(cell, functions)
+	{
+		if (equal(lfirst(cell), function) &&
+			equal(lfirst_node(GroupingFunc, cell)->refs, function->refs))
+			return functions;
+	}
+	return lappend(functions, function);
+}
+
 /* Finds what the results are computed from, besides the keys. */
 static bool
 find_outputs(Node *node, BhjAggregation *aggregation)
@@ -67,7 +82,8 @@ find_outputs(Node *node, BhjAggregation *aggregation)
 	if (IsA(node, Aggref))
 		aggregation->aggrefs = list_append_unique(aggregation->aggrefs, node);
 	else if (IsA(node, GroupingFunc))
-		aggregation->grouping_funcs = list_append_unique(aggregation->grouping_funcs, node);
+		aggregation->grouping_funcs =
+			add_grouping_func(aggregation->grouping_funcs, (GroupingFunc *) node);
 	else if (IsA(node, Var) || IsA(node, PlaceHolderVar))
 		aggregation->dependents = list_append_unique(aggregation->dependents, node);
 	else
@@ -93,6 +109,13 @@ can_complete_aggregate(const PlannerInfo *root, const Aggref *aggref)
 		   (state->aggtranstype != INTERNALOID || state->aggtransspace > 0);
 }
 
+/* setrefs.c would take such expressions for one column. */
+static bool
+has_duplicates(const List *exprs)
+{
+	return list_length(list_concat_unique(NIL, exprs)) < list_length(exprs);
+}
+
 static bool
 can_complete(const Step *step)
 {
@@ -110,8 +133,7 @@ can_complete(const Step *step)
 			return false;
 	}
 	if (list_length(whole->sets) > 1 &&
-		(whole->dependents != NIL ||
-		 list_length(list_concat_unique(NIL, keys)) < list_length(keys)))
+		(whole->dependents != NIL || has_duplicates(keys) || has_duplicates(whole->grouping_funcs)))
 		return false;
 
 	foreach(cell, whole->aggrefs)

@@ -158,6 +158,10 @@ class Aggregates(ForcedCase):
         self.assert_same_as_stock(
             f"SELECT a, b FROM (SELECT small a, small b FROM {JOIN}) s GROUP BY CUBE (a, b)"
         )
+        self.assert_same_as_stock(
+            f"SELECT GROUPING(1 + 0), GROUPING(0 + 1), count(*) FROM {JOIN}"
+            " GROUP BY ROLLUP (1 + 0, 0 + 1)"
+        )
 
     def test_having_keeps_the_order_of_core(self):
         self.mode("serial")

@@ -12,6 +12,7 @@
 #include "catalog/pg_aggregate.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
+#include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
@@ -23,6 +24,7 @@
 #include "utils/lsyscache.h"
 #include "utils/selfuncs.h"
 #include "utils/syscache.h"
+#include "utils/typcache.h"
 
 #include "compat.h"
 #include "planner/aggregate.h"
@@ -91,6 +93,38 @@ find_outputs(Node *node, BhjAggregation *aggregation)
 	return false;
 }
 
+/* The hash of a name ignores its collation, so equal names may hash differently. */
+static bool
+has_unhashable_name(Oid type, Oid collation)
+{
+	TypeCacheEntry *entry =
+		lookup_type_cache(getBaseType(type), TYPECACHE_RANGE_INFO | TYPECACHE_MULTIRANGE_INFO);
+
+	check_stack_depth();
+	if (entry->type_id == NAMEOID)
+		return OidIsValid(collation) && !get_collation_isdeterministic(collation);
+	if (type_is_array(entry->type_id))
+		return has_unhashable_name(entry->typelem, collation);
+	if (entry->rngtype != NULL)
+		entry = entry->rngtype;
+	if (entry->rngelemtype != NULL)
+		return has_unhashable_name(entry->rngelemtype->type_id, entry->rng_collation);
+
+	if (entry->typtype == TYPTYPE_COMPOSITE)
+	{
+		TupleDesc desc = lookup_rowtype_tupdesc_copy(entry->type_id, -1);
+
+		for (int i = 0; i < desc->natts; i++)
+		{
+			Form_pg_attribute field = TupleDescAttr(desc, i);
+
+			if (!field->attisdropped && has_unhashable_name(field->atttypid, field->attcollation))
+				return true;
+		}
+	}
+	return false;
+}
+
 /*
  * All the groups of a pass are in memory at once, where a sorted plan would have had one.  So a
  * state must not be one that collects its input, as those of unknown size and those that cannot be
@@ -104,7 +138,8 @@ can_complete_aggregate(const PlannerInfo *root, const Aggref *aggref)
 	if (aggref->aggorder != NIL || AGGKIND_IS_ORDERED_SET(aggref->aggkind))
 		return false;
 	if (aggref->aggdistinct != NIL)
-		return aggref->aggfnoid == F_COUNT_ANY && grouping_is_hashable(aggref->aggdistinct);
+		return aggref->aggfnoid == F_COUNT_ANY && grouping_is_hashable(aggref->aggdistinct) &&
+			   !has_unhashable_name(linitial_oid(aggref->aggargtypes), aggref->inputcollid);
 	return OidIsValid(state->combinefn_oid) &&
 		   (state->aggtranstype != INTERNALOID || state->aggtransspace > 0);
 }

@@ -13,6 +13,9 @@ CREATE TABLE fact (id int, dim_id int, name text COLLATE nocase, plain text);
 INSERT INTO fact
 SELECT g, g % 42 + 1, s, s FROM (SELECT g, (ARRAY['item', 'ITEM', 'Item'])[1 + g % 3] || g % 50 AS s FROM generate_series(1, 9000) g) x;
 ANALYZE dim, fact;
+-- core hashes a name by its bytes under any collation, but its count(DISTINCT) sorts
+CREATE VIEW spelled AS SELECT f.name::name COLLATE nocase AS n FROM fact f JOIN dim d ON d.id = f.dim_id;
+CREATE TYPE boxed_name AS (n name COLLATE nocase);
 -- query: optional (no join)
 SELECT 'a' = 'A' COLLATE nocase;
 -- query
@@ -27,3 +30,9 @@ SELECT count(*), sum(f.id) FROM fact f JOIN dim d ON d.id = f.dim_id WHERE f.nam
 SELECT count(*), sum(f.id) FROM fact f JOIN dim d ON d.id = f.dim_id WHERE f.plain COLLATE nocase IN ('iTeM7', 'itEM8');
 -- query
 SELECT min(f.id), count(*) FROM fact f JOIN dim d ON d.id = f.dim_id GROUP BY f.name;
+-- query
+SELECT count(DISTINCT n) FROM spelled;
+-- query
+SELECT count(DISTINCT ARRAY[n]) FROM spelled;
+-- query
+SELECT count(DISTINCT ROW(n)::boxed_name) FROM spelled;

@@ -31,7 +31,7 @@ SETTINGS: dict[str, tuple[float, tuple[object, ...]]] = {
     "enable_sort": (0.04, ("off",)),
     "enable_material": (0.3, ("off",)),
     "enable_memoize": (0.1, ("off",)),
-    "enable_seqscan": (0.04, ("off",)),
+    "seq_page_cost": (0.04, (100,)),  # Before 18, a disabled scan's cost hides all join orders.
     "enable_nestloop": (0.3, ("off",)),
     "join_collapse_limit": (0.1, (1,)),
     "geqo_threshold": (0.01, (2,)),

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Callable, Iterator, Sequence
 
-from bhjtest import Connection, ConnectionLost, Node, SqlError
+from bhjtest import Connection, ConnectionLost, Node, SqlError, walk
 from bhjtest.connection import Row
 from bhjtest.plans import difference
 
@@ -19,7 +19,9 @@ BHJ_TIMEOUT = "60s"
 EXPLAINS = ("ANALYZE, VERBOSE, TIMING OFF, FORMAT JSON", "ANALYZE, VERBOSE, TIMING OFF")
 
 # The reference plan is the one least likely to be slow.
-REFERENCE = {"jit": "off", "max_parallel_workers_per_gather": 0, "enable_nestloop": "off"}
+REFERENCE = "".join(
+    set_local({"jit": "off", "max_parallel_workers_per_gather": 0, "enable_nestloop": "off"})
+)
 
 
 @dataclass
@@ -123,6 +125,15 @@ class Oracle:
         conn.execute("ROLLBACK")
         return answer
 
+    def _spared_errors(self, case: Case) -> Iterator[str]:
+        """Yield the SQLSTATEs of the scans that stock never starts, for lack of rows to join."""
+        plan = self._run(case, False, REFERENCE, explain=True).plan
+        for node in walk(plan) if plan else ():
+            if not node["Actual Loops"] and "Relation Name" in node and "Filter" in node:
+                table = f'"{node["Schema"]}"."{node["Relation Name"]}" "{node["Alias"]}"'
+                query = f"SELECT count(*) FROM {table} WHERE {node['Filter']}"
+                yield self._run(replace(case, query=query, fetches=()), False, REFERENCE).sqlstate
+
     def judge(self, case: Case, thorough: bool = True) -> Verdict:
         """Unless thorough, take any difference from one stock plan for a failure."""
         self.connection()
@@ -134,7 +145,7 @@ class Oracle:
             return Verdict(f"FAILED: {kind}", str(error))
 
     def _compare(self, case: Case, thorough: bool) -> Verdict:
-        stock = self._run(case, False, "".join(set_local(REFERENCE)))
+        stock = self._run(case, False, REFERENCE)
         if stock.sqlstate == CANCELED:
             return Verdict("too slow for stock")
         if stock.sqlstate[:2] in ("42", "0A"):
@@ -148,6 +159,8 @@ class Oracle:
                     return Verdict("too slow for stock")
                 if other.sqlstate != CANCELED and _agree(case, other, ours):
                     return Verdict("stock plans disagree", verdict.detail, ours.plan)
+            if ours.sqlstate.startswith("22") and ours.sqlstate in self._spared_errors(case):
+                return Verdict("stock's join order spares a failing row", verdict.detail)
         if ours.explain_failure and not verdict.failed:
             # Citus cannot explain all that it runs.
             if self._run(case, False, case.settings, explain=True).plan:

@@ -47,8 +47,8 @@ class Queries(Expressions):
     def statement(self) -> Relation:
         shapes: list[Callable[[], Relation]]
         shapes = [self._select, self._set_operation, self._rescanned]
-        shapes += [self._repeated, self._recursive]
-        query = self.rng.choices(shapes, (80, 8, 8, 2, 2))[0]()
+        shapes += [self._grouped_twins, self._repeated, self._recursive]
+        query = self.rng.choices(shapes, (75, 8, 8, 5, 2, 2))[0]()
         if self._ctes:
             query.sql = "WITH " + ",\n".join(self._ctes) + "\n" + query.sql
         return query
@@ -318,8 +318,8 @@ class Queries(Expressions):
         outputs += [self.aggregate(scope) for _ in range(rng.randint(1, 4))]
         listed = ", ".join(key.sql for key in keys)
         tail = f"\nGROUP BY {listed}" if keys else ""
-        if keys and self.chance(0.12):
-            sets = ("ROLLUP ({0})", "CUBE ({0})", "GROUPING SETS (({0}), ({1}), ())")
+        if keys and self.chance(0.16):
+            sets = ("{0}", "ROLLUP ({0})", "CUBE ({0})", "GROUPING SETS (({0}), ({1}), ())")
             tail = f"\nGROUP BY {optional(rng.choice(sets).format(listed, keys[-1].sql), listed)}"
             outputs.append(Expr(f"GROUPING({listed})", INT4, 8))
         if self.chance(0.1):
@@ -340,6 +340,26 @@ class Queries(Expressions):
         left, right = (", ".join(["1", *(p[side].sql for p in pairs)]) for side in (0, 1))
         sql = f"SELECT {left}{first.sql}" + optional(f"\n{operator}\nSELECT {right}{second.sql}")
         return Relation(sql, [], first.rows + second.rows)
+
+    def _grouped_twins(self) -> Relation:
+        """Group two branches that share their tables, and compute different things from them."""
+        source = self._from(0, top=True)
+        strings = [c for c in source.columns if c.type.family == "text"]
+        pairs = []
+        for column in self.rng.choices(source.columns + 5 * strings, k=3):
+            a, b = (self.scalar(source.columns, 3, column) for _ in range(2))
+            pairs.append((a, b if a.type.general == b.type.general else a))
+        left, right = (
+            f"SELECT {', '.join(f'{p[side].sql} o{i}' for i, p in enumerate(pairs))}{source.sql}"
+            for side in (0, 1)
+        )
+        columns = [
+            Expr(f"o{i}", a.type.general, max(a.bound, b.bound)) for i, (a, b) in enumerate(pairs)
+        ]
+        union = self._name(f"({left}\nUNION ALL\n{right})", Relation("", columns, 2 * source.rows))
+        outputs, tail, rows = self._grouping(union)
+        items = ", ".join(f"{output.sql} AS o{i}" for i, output in enumerate(outputs))
+        return Relation(f"SELECT {items}\nFROM {union.sql}{tail}", [], rows)
 
     def _rescanned(self) -> Relation:
         """Run a join again for each of a few outer rows, on which either side may depend."""

@@ -9,7 +9,7 @@ from textwrap import indent
 
 from bhjtest import SqlError
 
-from .cases import Case, set_local
+from .cases import Case
 from .oracle import EXPLAINS, REFERENCE, Oracle, Verdict, opening
 from .schema import Schema
 from .template import knobs, render, without
@@ -85,7 +85,7 @@ class Shrinker:
         case = self.case
         lines = [indent(f"{self.verdict.kind}\n{self.verdict.detail}", "-- ")]
         lines += [f"{sql};" for sql in map(render, self.setup) if sql]
-        for bhj, settings in ((False, "".join(set_local(REFERENCE))), (True, case.settings)):
+        for bhj, settings in ((False, REFERENCE), (True, case.settings)):
             query = render(case.query, bhj)
             lines += ["", f"{opening(case, bhj, settings)}{query};"]
             lines += [f"{fetch};" for fetch in case.fetches]

@@ -67,6 +67,15 @@ class Reuse(bhjtest.TestCase):
             named = f"(SELECT * FROM {side} s (k, g))"
             self.check(union(named, named), 1)
 
+    def test_whole_rows_carry_their_column_names(self):
+        query = """
+            WITH w AS MATERIALIZED (SELECT k, g FROM dim)
+            SELECT to_json(a)::text, to_json(b)::text FROM fact f
+            LEFT JOIN {0} a (k, g) ON a.k = f.k LEFT JOIN {0} b (k, {1}) ON b.k = f.k2 WHERE v < 3"""
+        for side in ("w", "(SELECT k, max(g) FROM dim GROUP BY 1)"):
+            self.check(query.format(side, "g"), 1)
+            self.check(query.format(side, "other"), 0)
+
     def test_probe_keys_of_different_types(self):
         branch = "SELECT f.id, d.g FROM fact f LEFT JOIN large d ON {} = {} WHERE f.v < 3"
         for build, left, right, reused in (

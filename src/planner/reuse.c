@@ -10,6 +10,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
 #include "common/hashfn.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
@@ -44,14 +45,23 @@ add_number(Signature *signature, int64 number)
 
 /* In a finished plan, a Var refers to a child or to the node's only table. */
 static Node *
-renumber(Node *node, void *context)
+renumber(Node *node, Signature *signature)
 {
 	const Var *var = (const Var *) node;
 
 	if (node == NULL)
 		return NULL;
 	if (!IsA(node, Var))
-		return expression_tree_mutator(node, renumber, context);
+		return expression_tree_mutator(node, renumber, signature);
+
+	/* A whole row of no named type takes its field names from the range table. */
+	if (var->varattno == InvalidAttrNumber && var->vartype == RECORDOID)
+	{
+		RowExpr *row = makeNode(RowExpr);
+
+		row->colnames = rt_fetch(var->varno, signature->stmt->rtable)->eref->colnames;
+		return (Node *) row;
+	}
 	return (Node *) makeVar(IS_SPECIAL_VARNO(var->varno) ? var->varno : 1, var->varattno,
 							var->vartype, var->vartypmod, var->varcollid, 0);
 }
@@ -59,7 +69,7 @@ renumber(Node *node, void *context)
 static void
 add_exprs(Signature *signature, void *exprs)
 {
-	signature->exprs = lappend(signature->exprs, renumber(exprs, NULL));
+	signature->exprs = lappend(signature->exprs, renumber(exprs, signature));
 }
 
 static void

@@ -142,6 +142,16 @@ class Pruning(bhjtest.TestCase):
     def test_key_expression_is_not_computed(self):
         self.check_keys("computed", "VALUES (0), (1)", 0)
 
+    def test_key_that_is_a_cast_of_the_column(self):
+        bounds, rows = lists("'a'", "'a '", "'b'"), "(ARRAY['a', 'a ', 'b'])[1 + i % 3]"
+        self.conn.execute(
+            "BEGIN;"
+            + table("casts", "LIST ((k::text))", bounds, "k varchar", rows)
+            + "ANALYZE casts"
+        )
+        self.check_keys("casts", "VALUES ('a'), ('y')", 2)
+        self.check_keys("casts", "VALUES ('a'::bpchar), ('y')", 0)
+
     def test_equality_that_the_partitioning_does_not_share(self):
         self.check(
             "SELECT count(*) FROM words JOIN (VALUES ('a'::bpchar), ('y')) v (c) ON k::bpchar = c",

@@ -69,11 +69,17 @@ keeps_equals_together(Oid table, const char *column, const OpExpr *clause, bool 
 	Relation relation = table_open(table, NoLock);
 	PartitionKey key = RelationGetPartitionKey(relation);
 	AttrNumber attnum = get_attnum(table, column);
+	int next_expr = 0;
 	bool agrees = true;
 
 	for (int i = 0; i < key->partnatts; i++)
 	{
-		if (key->partattrs[i] == attnum)
+		int keyed = key->partattrs[i];
+
+		/* A cast that only relabels the column passes for the column in the constraint. */
+		if (keyed == InvalidAttrNumber)
+			keyed = bhj_plain_column(list_nth(key->partexprs, next_expr++)) + 1;
+		if (keyed == attnum)
 			agrees &= op_in_opfamily(clause->opno, key->partopfamily[i]) &&
 					  (any_collation || key->partcollation[i] == clause->inputcollid);
 	}

@@ -30,6 +30,11 @@ SELECT same_as_stock($$
   SELECT low, ARRAY(SELECT f.id FROM fact f JOIN dim d USING (k) WHERE f.v > low ORDER BY f.v, f.id LIMIT 3)
   FROM generate_series(0, 400, 100) low $$);
 
+-- A sort that never runs needs no collation.
+CREATE TABLE mixed (k int, a text COLLATE "C", b text COLLATE "POSIX");
+SELECT plan_has($$
+  SELECT ab FROM (SELECT k, a || b AS ab FROM mixed OFFSET 0) m JOIN dim USING (k) ORDER BY ab LIMIT 1 $$);
+
 CALL force_bhj('parallel');
 TABLE faults;
 

@@ -46,7 +46,6 @@ bhj_top_n_create(BhjSortBound bound)
 	top->order.ssup_cxt = CurrentMemoryContext;
 	top->order.ssup_collation = bound.collation;
 	top->order.ssup_nulls_first = bound.nulls_first;
-	PrepareSortSupportFromOrderingOp(bound.opno, &top->order);
 	top->best = binaryheap_allocate(bound.count, compare_values, &top->order);
 	top->memory = AllocSetContextCreate(CurrentMemoryContext, "bhj top n", ALLOCSET_DEFAULT_SIZES);
 	return top;
@@ -92,6 +91,10 @@ bhj_top_n_filter(BhjTopN *top, BhjBatch *batch)
 	if ((top->rows_in > TRIAL_ROWS && top->rows_out > top->rows_in * MOST_PASSED) ||
 		MemoryContextMemAllocated(top->memory, false) > (Size) work_mem * 1024)
 		return 0;
+
+	/* This can fail, and core's sort does not try it until it runs. */
+	if (top->order.comparator == NULL)
+		PrepareSortSupportFromOrderingOp(top->bound.opno, &top->order);
 
 	keys = bhj_batch_vector(batch, top->bound.column);
 	caller = MemoryContextSwitchTo(batch->memory);

@@ -123,6 +123,15 @@ is_not_leakproof(Oid function_id, void *context)
 	return !get_func_leakproof(function_id) || func_volatile(function_id) == PROVOLATILE_VOLATILE;
 }
 
+/* Even a leakproof function of strings fails if their collations conflict. */
+static bool
+call_can_fail(Node *call, List *args)
+{
+	return check_functions_in_node(call, is_not_leakproof, NULL) ||
+		   (args != NIL && !OidIsValid(exprInputCollation(call)) &&
+			type_is_collatable(exprType(linitial(args))));
+}
+
 /* Until the query is planned, such a column is a plain Var that hides its expression. */
 static bool
 may_read_virtual_column(const Query *query)
@@ -162,17 +171,27 @@ can_fail(Node *node, void *context)
 			break;
 		case T_OpExpr:
 			if (!is_plain_comparison((OpExpr *) node) && !is_safe_division((OpExpr *) node) &&
-				check_functions_in_node(node, is_not_leakproof, NULL))
+				call_can_fail(node, ((OpExpr *) node)->args))
+				return true;
+			break;
+		case T_DistinctExpr:
+		case T_NullIfExpr:
+			if (call_can_fail(node, ((OpExpr *) node)->args))
 				return true;
 			break;
 		case T_FuncExpr:
+			if (call_can_fail(node, ((FuncExpr *) node)->args))
+				return true;
+			break;
 		case T_ScalarArrayOpExpr:
-		case T_DistinctExpr:
-		case T_NullIfExpr:
-			if (check_functions_in_node(node, is_not_leakproof, NULL))
+			if (call_can_fail(node, ((ScalarArrayOpExpr *) node)->args))
 				return true;
 			break;
 		case T_ArrayExpr:
+			/* The dimensions of subarrays may differ. */
+			if (((ArrayExpr *) node)->multidims)
+				return true;
+			break;
 		case T_BooleanTest:
 		case T_BoolExpr:
 		case T_CaseExpr:

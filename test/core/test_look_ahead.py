@@ -88,6 +88,19 @@ class LookAhead(ForcedCase):
             )
             self.assertFalse(bhjtest.ran(plan, "BroadcastExchange"))
 
+    def test_conditions_that_fail_without_a_leaky_function(self):
+        self.conn.execute(
+            """
+            BEGIN;
+            CREATE TABLE odd (k int, one int[], two int[], c text COLLATE "C", p text COLLATE "POSIX");
+            INSERT INTO odd VALUES (1, '{1}', '{1, 2}', 'a', 'b');
+            ANALYZE odd;
+            DELETE FROM fact"""
+        )
+        for bomb in ("ARRAY[one, two] IS NULL", "c = p", "c IS DISTINCT FROM p", "texteq(c, p)"):
+            query = f"SELECT /*+ BROADCAST(odd) */ * FROM fact JOIN odd USING (k) WHERE {bomb}"
+            self.assertFalse(bhjtest.ran(self.assert_same_as_stock(query), "BroadcastExchange"))
+
     def test_one_probe_row_is_read_before_an_empty_build_side(self):
         self.conn.set({"bhj.hints": "BROADCAST(dim)"})
         for probe in (

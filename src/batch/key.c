@@ -7,7 +7,9 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -95,6 +97,21 @@ void
 bhj_key_init_build(BhjKey *key, Oid opno, Oid collation)
 {
 	init_join_key(key, opno, collation, true);
+}
+
+/* Lets a polymorphic equality function learn its argument types, as it can in core's joins. */
+void
+bhj_key_set_types(BhjKey *key, Oid left, Oid right)
+{
+	List *args;
+
+	if (key->kind != BHJ_KEY_OTHER || key->equal.fn_expr != NULL)
+		return;
+	args = list_make2(makeVar(OUTER_VAR, 1, left, -1, key->collation, 0),
+					  makeVar(INNER_VAR, 1, right, -1, key->collation, 0));
+	fmgr_info_set_expr((Node *) makeFuncExpr(key->equal.fn_oid, BOOLOID, args, InvalidOid,
+											 key->collation, COERCE_EXPLICIT_CALL),
+					   &key->equal);
 }
 
 /* Values of any type are equal under this key if they are identical. */
@@ -193,13 +210,26 @@ bytes_differ(Bytes left, Bytes right)
 	return difference != 0;
 }
 
+/* A null result is not true, as in a qual. */
+static bool
+call_equality(BhjKey *key, Datum left, Datum right)
+{
+	LOCAL_FCINFO(call, 2);
+	Datum result;
+
+	InitFunctionCallInfoData(*call, &key->equal, 2, key->collation, NULL, NULL);
+	call->args[0] = (NullableDatum){left, false};
+	call->args[1] = (NullableDatum){right, false};
+	result = FunctionCallInvoke(call);
+	return !call->isnull && DatumGetBool(result);
+}
+
 static Datum
 call_key_function(BhjKey *key, FmgrInfo *function, Datum left, Datum right)
 {
 	MemoryContext caller = MemoryContextSwitchTo(key->scratch);
-	Datum result = function == &key->hash ?
-					   FunctionCall1Coll(function, key->collation, left) :
-					   FunctionCall2Coll(function, key->collation, left, right);
+	Datum result = function == &key->hash ? FunctionCall1Coll(function, key->collation, left) :
+											BoolGetDatum(call_equality(key, left, right));
 
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(key->scratch);

@@ -34,6 +34,7 @@ typedef struct BhjKey
 extern BhjKeyKind bhj_key_kind(Oid opno, Oid collation);
 extern void bhj_key_init_probe(BhjKey *key, Oid opno, Oid collation);
 extern void bhj_key_init_build(BhjKey *key, Oid opno, Oid collation);
+extern void bhj_key_set_types(BhjKey *key, Oid left, Oid right);
 extern void bhj_key_init_identity(BhjKey *key, BhjType type);
 
 extern void bhj_keys_hash(BhjKey *keys, int nkeys, const BhjVector *vectors, BhjSelection selection,

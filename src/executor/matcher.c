@@ -10,6 +10,7 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
 
 #include "executor/matcher.h"
 
@@ -52,6 +53,8 @@ bhj_matcher_init(BhjMatcher *matcher, List *hash_clauses, int ntable_columns)
 
 		bhj_check_execute(clause->opfuncid, GetUserId());
 		bhj_key_init_probe(&matcher->probe.keys[i], clause->opno, clause->inputcollid);
+		bhj_key_set_types(&matcher->probe.keys[i], exprType(linitial(clause->args)),
+						  exprType(lsecond(clause->args)));
 	}
 	matcher->key_filter.probe = &matcher->probe;
 	matcher->key_vectors = palloc(nkeys * sizeof(BhjVector));

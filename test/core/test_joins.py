@@ -126,6 +126,32 @@ class Keys(ForcedCase):
             (join,) = find_nodes(plan)
             self.assertIn("==", join["Join Filter"], test)
 
+    def test_equality_that_is_polymorphic_or_gives_null(self):
+        self.load("ARRAY[n % 5, nullif(n % 3, 0)]", "ARRAY[n % 7, nullif(n % 2, 0)]", 40)
+        self.mode("serial")
+        for type_name, test in (
+            ("anyarray", "$1 = $2"),
+            ("int[]", "$1[1] + $1[2] * 9 = $2[1] + $2[2] * 9"),
+        ):
+            with self.subTest(type_name):
+                self.conn.execute(
+                    f"""CREATE FUNCTION alike({type_name}, {type_name}) RETURNS bool
+                        IMMUTABLE STRICT LANGUAGE plpgsql AS 'BEGIN RETURN {test}; END';
+                    CREATE OPERATOR ==# (leftarg = {type_name}, rightarg = {type_name},
+                        function = alike, hashes, commutator = ==#);
+                    CREATE OPERATOR FAMILY alike USING hash;
+                    ALTER OPERATOR FAMILY alike USING hash
+                        ADD OPERATOR 1 ==# ({type_name}, {type_name}),
+                        FUNCTION 1 ({type_name}, {type_name}) hash_array(anyarray)"""
+                )
+                try:
+                    for shape in SHAPES[:2]:
+                        self.assert_same_as_stock(shape.format(on="p.key ==# b.key"))
+                finally:
+                    self.conn.execute(
+                        "DROP OPERATOR FAMILY alike USING hash; DROP FUNCTION alike CASCADE"
+                    )
+
     def test_several_columns_and_expressions(self):
         self.mode("serial")
         self.load("'k' || n % 7", "'k' || n % 5", 100)

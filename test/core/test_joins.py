@@ -245,6 +245,19 @@ class Scans(ForcedCase):
         query = "SELECT sum(id) FROM fact JOIN few ON k = a WHERE b < 8"
         self.assertGreater(self.removed_by_keys(query), 90000)
 
+    def test_filter_without_a_collation_keeps_its_place(self):
+        self.conn.execute(
+            """CREATE TABLE clash (k int, a text COLLATE "C", b text COLLATE "POSIX");
+            INSERT INTO clash VALUES (1, 'a', 'b');
+            CREATE FUNCTION never(int) RETURNS bool IMMUTABLE COST 0.1 LANGUAGE plpgsql
+                AS 'BEGIN RETURN false; END'"""
+        )
+        for test in ("a < b", "a = b", "a ^@ b"):
+            self.assert_same_as_stock(
+                f"SELECT v FROM clash LEFT JOIN few USING (k) WHERE never(k) AND {test}",
+                "BatchScan",
+            )
+
     def test_deforming_in_any_order(self):
         columns = self.conn.execute("SELECT * FROM mixed LIMIT 0").columns
         for shown in (columns, columns[::-1], *([column] for column in columns)):

@@ -143,6 +143,8 @@ bhj_batch_maker_init(BhjBatchMaker *maker, BhjColumn **columns)
 	maker->batch.columns = columns;
 	maker->batch.memory =
 		AllocSetContextCreate(CurrentMemoryContext, "bhj batch", ALLOCSET_DEFAULT_SIZES);
+	maker->batch.kept = &maker->kept;
+	maker->kept = 0;
 	maker->size = 0;
 	maker->max_size = BHJ_BATCH_ROWS;
 }
@@ -152,7 +154,7 @@ BhjBatch *
 bhj_batch_begin(BhjBatchMaker *maker)
 {
 	BhjBatch *batch = &maker->batch;
-	Size used = MemoryContextMemAllocated(batch->memory, false);
+	Size used = MemoryContextMemAllocated(batch->memory, false) + maker->kept;
 
 	CHECK_FOR_INTERRUPTS();
 
@@ -163,6 +165,7 @@ bhj_batch_begin(BhjBatchMaker *maker)
 	maker->size = Max(1, Min(maker->size, maker->max_size));
 
 	MemoryContextReset(batch->memory);
+	maker->kept = 0;
 	batch->id = bhj_next_id();
 	batch->selection = (BhjSelection){maker->rows, 0};
 	return batch;

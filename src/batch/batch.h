@@ -90,6 +90,7 @@ struct BhjBatch
 	BhjSelection selection;
 	BhjColumn **columns;
 	MemoryContext memory; /* for values that are computed from this batch */
+	Size *kept;			  /* consumers add what they allocate elsewhere for its rows */
 };
 
 /* Starts one batch after another, with fewer rows in each when their values are large. */
@@ -98,10 +99,11 @@ typedef struct BhjBatchMaker
 	BhjBatch batch;
 	int size;	  /* how many rows the current batch may have */
 	int max_size; /* 1 where looking ahead could raise an error */
+	Size kept;
 	BhjRow rows[BHJ_BATCH_ROWS];
 } BhjBatchMaker;
 
-/* The memory that the values computed from one batch should stay within. */
+/* The memory that the values computed or kept from one batch should stay within. */
 #define BHJ_BATCH_MEMORY ((Size) 2 * 1024 * 1024)
 
 extern uint64 bhj_next_id(void);

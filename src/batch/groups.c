@@ -73,7 +73,10 @@ keep_value(BhjGroups *groups, Datum value, BhjType type)
 {
 	Size size = type.by_value ? 0 : bhj_value_size(DatumGetPointer(value), type.length);
 
-	if (type.by_value || size > PACK_SIZE / 8)
+	if (type.by_value)
+		return bhj_copy_value(value, type, NULL);
+	*groups->batch->kept += size;
+	if (size > PACK_SIZE / 8)
 		return bhj_copy_value(value, type, groups->memory);
 	if (MAXALIGN(size) > groups->pack_free)
 	{

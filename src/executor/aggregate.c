@@ -237,6 +237,12 @@ reserve_states(AggregateNode *self, uint32 capacity)
 	self->capacity = capacity;
 }
 
+static Size
+state_bytes(const AggregateNode *self)
+{
+	return MemoryContextMemAllocated(self->states->ecxt_per_tuple_memory, true);
+}
+
 static void
 add_batch(AggregateNode *self, const BhjBatch *batch)
 {
@@ -244,6 +250,7 @@ add_batch(AggregateNode *self, const BhjBatch *batch)
 	BhjSelection selection = batch->selection;
 	uint32 numbers[BHJ_BATCH_ROWS];
 	BhjRow rows[BHJ_BATCH_ROWS];
+	Size before;
 	ListCell *cell;
 
 	if (groups != NULL && self->complete)
@@ -255,8 +262,13 @@ add_batch(AggregateNode *self, const BhjBatch *batch)
 
 	if (selection.count == 0)
 		return;
+	before = state_bytes(self);
 	foreach(cell, self->accumulators)
 		bhj_accumulate(lfirst(cell), batch, selection, groups != NULL ? numbers : NULL);
+
+	/* Memory is checked between batches, so these must be small where the states are large. */
+	if (groups != NULL)
+		*batch->kept += Max(state_bytes(self), before) - before;
 }
 
 /* Without a Finalize step, even no rows make a group for each set that has no keys. */

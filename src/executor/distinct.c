@@ -106,7 +106,8 @@ bhj_distinct_add(BhjDistinct *self, const BhjBatch *batch, BhjSelection selectio
 	if (self->argument->column >= 0)
 		self->columns[VALUE_COLUMN]->dictionary =
 			batch->columns[self->argument->column]->dictionary;
-	add_pairs(self, &(BhjBatch){bhj_next_id(), selection, self->columns, batch->memory});
+	add_pairs(self,
+			  &(BhjBatch){bhj_next_id(), selection, self->columns, batch->memory, batch->kept});
 }
 
 /*

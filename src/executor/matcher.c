@@ -246,6 +246,7 @@ in_place(BhjMatcher *matcher, BhjSelection selection, bool with_missing)
 	memcpy(output->columns, matcher->input->columns, matcher->nprobe_columns * sizeof(BhjColumn *));
 	output->id = matcher->input->id;
 	output->memory = matcher->input->memory;
+	output->kept = matcher->input->kept;
 	output->selection = selection;
 	matcher->gather->rows = matcher->probe.numbers;
 	matcher->gather->missing = with_missing ? matcher->missing : NULL;

@@ -101,3 +101,24 @@ class ManyGroups(ForcedCase):
             )
             self.assertTrue(find_nodes(bhjtest.explain(self.conn, query, ""), NODE))
             self.assertLess(int(self.conn.rows(query)[0][0]), 1.25 * 2**20, key)
+
+    def test_large_states_and_keys_stay_within_hash_memory(self):
+        self.conn.execute(
+            """CREATE TABLE long AS SELECT k, repeat(k::text, 1000) AS body FROM dim;
+            CREATE VIEW longer AS SELECT k, repeat(body, 50) AS body FROM long OFFSET 0;
+            ANALYZE long"""
+        )
+        self.mode("serial", {"work_mem": "4MB", "hash_mem_multiplier": 1})
+        for value, keys in (
+            ("max(body)", "id"),
+            ("max(body)", "id::money"),
+            ("body", "id::money, body"),
+        ):
+            query = (
+                f"SELECT max(used), max(length(v)) FROM (SELECT {value} AS v, "
+                "max(memory_at(id)) FILTER (WHERE id % 20 = 0) AS used "
+                f"FROM many LEFT JOIN longer USING (k) WHERE id < 1400 GROUP BY {keys}) s"
+            )
+            with self.subTest(keys):
+                self.assertTrue(find_nodes(bhjtest.explain(self.conn, query, ""), NODE))
+                self.assertLess(int(self.conn.rows(query)[0][0]), 10 * 2**20)

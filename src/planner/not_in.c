@@ -10,6 +10,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -84,6 +85,10 @@ make_not_exists(SubLink *sublink, Oid equality)
 	/* Both move one query level down. */
 	IncrementVarSublevelsUp((Node *) subquery, 1, 1);
 	IncrementVarSublevelsUp((Node *) comparison, 1, 0);
+
+	/* If the subquery were flattened, its constants would be cast while planning. */
+	if (subquery->limitOffset == NULL && bhj_row_can_fail(lsecond(comparison->args)))
+		subquery->limitOffset = (Node *) makeNullConst(INT8OID, -1, InvalidOid);
 
 	comparison->opno = equality;
 	comparison->opfuncid = get_opcode(equality);

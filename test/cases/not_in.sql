@@ -50,6 +50,8 @@ FROM generate_series(0, 4) g;
 SELECT id FROM fact WHERE 1 / b NOT IN (SELECT a FROM dim WHERE b > 9);  -- the key is never computed
 -- query: optional (stock does not run the subquery when no row asks for it)
 SELECT id FROM fact WHERE b > 9 AND a NOT IN (SELECT 1 / b FROM dim);
+-- query
+SELECT id FROM fact WHERE a::float8 NOT IN (SELECT 1e400 FROM dim WHERE b > 9);  -- never cast
 -- query: declined (NOT IN guards a division in the scan)
 SELECT id FROM fact WHERE b NOT IN (SELECT a FROM dim) AND 10 / b > 2;
 -- query: declined (NOT IN guards a division in the scan, from inside a subquery)

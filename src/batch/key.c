@@ -105,7 +105,7 @@ bhj_key_set_types(BhjKey *key, Oid left, Oid right)
 {
 	List *args;
 
-	if (key->kind != BHJ_KEY_OTHER || key->equal.fn_expr != NULL)
+	if (key->kind != BHJ_KEY_OTHER)
 		return;
 	args = list_make2(makeVar(OUTER_VAR, 1, left, -1, key->collation, 0),
 					  makeVar(INNER_VAR, 1, right, -1, key->collation, 0));

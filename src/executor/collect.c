@@ -10,7 +10,6 @@
 
 #include "access/parallel.h"
 #include "executor/executor.h"
-#include "nodes/nodeFuncs.h"
 #include "portability/instr_time.h"
 #include "utils/memutils.h"
 
@@ -390,20 +389,6 @@ timed_rows(void *arg)
 	return pg_atomic_read_u64(&((Collector *) arg)->rendezvous->rows);
 }
 
-/* Indexing compares build keys with each other. */
-static void
-set_key_types(BhjExchange *exchange)
-{
-	List *keys = ((CustomScan *) exchange->node.ss.ps.plan)->custom_exprs;
-
-	for (int i = 0; i < exchange->spec.nkeys; i++)
-	{
-		Oid type = exprType(list_nth(keys, i));
-
-		bhj_key_set_types(&exchange->spec.keys[i], type, type);
-	}
-}
-
 /*
  * Collects the build side, helps to, or waits until others have.  Afterwards it is in
  * exchange->broadcast->table, in exchange->private_partitions, or published at the rendezvous.
@@ -415,7 +400,6 @@ bhj_exchange_collect(BhjExchange *exchange)
 	MemoryContext caller = MemoryContextSwitchTo(query_memory);
 	Collector collector = {exchange, exchange->rendezvous, exchange->rendezvous != NULL};
 
-	set_key_types(exchange);
 	collector.memory = AllocSetContextCreate(query_memory, "bhj collector", ALLOCSET_DEFAULT_SIZES);
 	if (collector.shared)
 		collector.contribution = ParallelWorkerNumber + 1;

@@ -39,9 +39,14 @@ define_table(BhjExchange *exchange, CustomScan *plan)
 	spec->keys = palloc(spec->nkeys * sizeof(BhjKey));
 	spec->is_output = palloc0((spec->nkeys + nchild_columns) * sizeof(bool));
 	for (int i = 0; i < spec->nkeys; i++)
+	{
+		Oid type = exprType(list_nth(exprs, i));
+
 		bhj_key_init_build(&spec->keys[i],
 						   list_nth_oid(private_item(exchange, BHJ_EXCHANGE_OPERATORS), i),
 						   list_nth_oid(private_item(exchange, BHJ_EXCHANGE_COLLATIONS), i));
+		bhj_key_set_types(&spec->keys[i], type, type);
+	}
 
 	exchange->table_columns = palloc(nchild_columns * sizeof(int));
 	for (int i = 0; i < nchild_columns; i++)

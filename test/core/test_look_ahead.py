@@ -92,7 +92,8 @@ class LookAhead(ForcedCase):
         self.conn.execute(
             """
             BEGIN;
-            CREATE TABLE odd (k int, one int[], two int[], c text COLLATE "C", p text COLLATE "POSIX");
+            CREATE TABLE odd (k int, one int[], two int[],
+                c text COLLATE "C", p text COLLATE "POSIX");
             INSERT INTO odd VALUES (1, '{1}', '{1, 2}', 'a', 'b');
             ANALYZE odd;
             DELETE FROM fact"""

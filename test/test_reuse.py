@@ -71,7 +71,8 @@ class Reuse(bhjtest.TestCase):
         query = """
             WITH w AS MATERIALIZED (SELECT k, g FROM dim)
             SELECT to_json(a)::text, to_json(b)::text FROM fact f
-            LEFT JOIN {0} a (k, g) ON a.k = f.k LEFT JOIN {0} b (k, {1}) ON b.k = f.k2 WHERE v < 3"""
+            LEFT JOIN {0} a (k, g) ON a.k = f.k LEFT JOIN {0} b (k, {1}) ON b.k = f.k2
+            WHERE v < 3"""
         for side in ("w", "(SELECT k, max(g) FROM dim GROUP BY 1)"):
             self.check(query.format(side, "g"), 1)
             self.check(query.format(side, "other"), 0)

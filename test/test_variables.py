@@ -262,6 +262,25 @@ class Changes(Base):
         rows = self.conn.rows("SELECT bhj.value('a', keys, 'v', 0) FROM keys")
         self.assertEqual(rows, [("3",), ("0",)])
 
+    def test_fields_of_a_key_change_after_the_build(self):
+        for key in ["r", "ARRAY[r]", "ROW(r)::wrapper", "r::checked", "multi(span(r, NULL))"]:
+            with self.subTest(key=key), self.connect() as conn:
+                conn.execute(
+                    f"""BEGIN;
+                    CREATE TYPE point2 AS (x int, y int);
+                    CREATE TYPE wrapper AS (r point2);
+                    CREATE DOMAIN checked AS point2;
+                    CREATE TYPE span AS RANGE (subtype = point2, multirange_type_name = multi);
+                    CREATE TABLE g AS SELECT {key} AS k
+                    FROM generate_series(1, 50) i, LATERAL (SELECT ROW(i, i)::point2 AS r) s;
+                    SELECT bhj.broadcast('a', 'SELECT k, 1 AS v FROM g', '{{k}}')"""
+                )
+                for change in ["ADD ATTRIBUTE z int", "DROP ATTRIBUTE y"]:
+                    conn.execute(f"ALTER TYPE point2 {change}")
+                    self.assertEqual(
+                        conn.value("SELECT sum(bhj.value('a', k, 'v', 0)) FROM g"), "50"
+                    )
+
     def test_timeout_names_the_variable(self):
         self.broadcast("a", rows=5)
         self.conn.execute(

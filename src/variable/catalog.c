@@ -22,8 +22,10 @@
 #include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
 #include "common/hashfn.h"
+#include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
 #include "utils/syscache.h"
 #include "utils/typcache.h"
 #include "utils/varlena.h"
@@ -207,6 +209,38 @@ guarded_events(const BhjVariable *variable, HeapTuple tuple, BhjVersion *version
 	return trigger->tgtype == ROW_GUARD || trigger->tgtype == STATEMENT_GUARD ? trigger->tgtype : 0;
 }
 
+/* A row type's fields can change without touching the table, and decide how its values hash. */
+static void
+add_key_type(BhjVersion *version, Oid type)
+{
+	TupleDesc desc;
+
+	check_stack_depth();
+	type = getBaseType(type);
+	if (type < FirstNormalObjectId)
+		return;
+
+	if (type_is_array(type))
+		add_key_type(version, get_element_type(type));
+	else if (type_is_range(type))
+		add_key_type(version, get_range_subtype(type));
+	else if (type_is_multirange(type))
+		add_key_type(version, get_multirange_range(type));
+	if (!type_is_rowtype(type))
+		return;
+
+	desc = lookup_rowtype_tupdesc(type, -1);
+	for (int i = 0; i < desc->natts; i++)
+	{
+		Form_pg_attribute field = TupleDescAttr(desc, i);
+
+		version->id = hash_bytes_uint32_extended(field->attisdropped, version->id);
+		if (!field->attisdropped)
+			add_key_type(version, field->atttypid);
+	}
+	ReleaseTupleDesc(desc);
+}
+
 BhjVersion
 bhj_variable_version(const BhjVariable *variable, Snapshot snapshot)
 {
@@ -233,6 +267,8 @@ bhj_variable_version(const BhjVariable *variable, Snapshot snapshot)
 		add_row(&version, tuple);
 		ReleaseSysCache(tuple);
 	}
+	for (int i = 0; i < variable->nkeys; i++)
+		add_key_type(&version, bhj_variable_attribute(variable, i)->atttypid);
 	return version;
 }
 

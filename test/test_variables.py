@@ -281,6 +281,19 @@ class Changes(Base):
                         conn.value("SELECT sum(bhj.value('a', k, 'v', 0)) FROM g"), "50"
                     )
 
+    def test_guards_enabled_under_a_snapshot_that_misses_a_write(self):
+        self.broadcast("a", rows=10)
+        self.conn.execute("ALTER TABLE a DISABLE TRIGGER USER")
+        self.conn.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        self.connect().execute("INSERT INTO a VALUES (4321, 4321000000)")
+        self.conn.execute(
+            """ALTER TABLE a ENABLE ALWAYS TRIGGER bhj_read_only,
+                             ENABLE ALWAYS TRIGGER bhj_read_only_rows"""
+        )
+        self.assert_reads("a", 0)
+        self.conn.execute("COMMIT")
+        self.assert_reads("a")
+
     def test_timeout_names_the_variable(self):
         self.broadcast("a", rows=5)
         self.conn.execute(

@@ -269,6 +269,13 @@ bhj_variable_version(const BhjVariable *variable, Snapshot snapshot)
 	}
 	for (int i = 0; i < variable->nkeys; i++)
 		add_key_type(&version, bhj_variable_attribute(variable, i)->atttypid);
+
+	/*
+	 * This transaction's snapshot may be older than the writers that it waited for to enable a
+	 * trigger.  It then sees other rows than those will who see it committed.
+	 */
+	if (version.uncommitted && IsolationUsesXactSnapshot())
+		version.id = ~version.id;
 	return version;
 }
 

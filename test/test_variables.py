@@ -294,6 +294,20 @@ class Changes(Base):
         self.conn.execute("COMMIT")
         self.assert_reads("a")
 
+    def test_value_in_a_domain_check_that_has_no_snapshot(self):
+        self.broadcast("a", rows=10)
+        self.conn.execute(
+            """CREATE DOMAIN known AS int
+            CHECK (bhj.value('a', coalesce(VALUE, 1), 'v', 0::bigint) > 0)"""
+        )
+        self.conn.execute("DO $$ BEGIN COMMIT; DECLARE x known; BEGIN END; END $$")
+        with self.assert_error("23514"):
+            self.conn.execute(
+                """DO $$ DECLARE x known; BEGIN
+                    FOR x IN SELECT generate_series(1, 11) LOOP COMMIT; END LOOP;
+                END $$"""
+            )
+
     def test_timeout_names_the_variable(self):
         self.broadcast("a", rows=5)
         self.conn.execute(

@@ -393,9 +393,14 @@ prepare_lookup(FunctionCallInfo fcinfo)
 	FmgrInfo *flinfo = fcinfo->flinfo;
 	Lookup *lookup = flinfo->fn_extra ? flinfo->fn_extra : create_lookup(flinfo);
 	MemoryContext caller = MemoryContextSwitchTo(lookup->memory);
+	bool needs_snapshot = !ActiveSnapshotSet();
 	Relation relation;
 	BhjVariable *variable;
 	AttrNumber column;
+
+	/* After a COMMIT, PL/pgSQL may check a domain's constraints before it takes one. */
+	if (needs_snapshot)
+		PushActiveSnapshot(GetTransactionSnapshot());
 
 	lookup->reusable = false;
 	MemoryContextReset(lookup->memory);
@@ -417,6 +422,8 @@ prepare_lookup(FunctionCallInfo fcinfo)
 	lookup->reusable = open_table(lookup, variable, column) || lookup->in_query;
 	relation_close(relation, NoLock);
 
+	if (needs_snapshot)
+		PopActiveSnapshot();
 	MemoryContextSwitchTo(caller);
 	return lookup;
 }
@@ -435,8 +442,11 @@ is_current(const Lookup *lookup, FunctionCallInfo fcinfo)
 		return false;
 	if (!lookup->in_query)
 	{
-		Circumstances now = current_circumstances();
+		Circumstances now;
 
+		if (!ActiveSnapshotSet())
+			return false;
+		now = current_circumstances();
 		if (memcmp(&now, &lookup->circumstances, sizeof(now)) != 0)
 			return false;
 	}

@@ -308,6 +308,23 @@ class Changes(Base):
                 END $$"""
             )
 
+    def test_a_revoke_reaches_a_function_under_an_old_snapshot(self):
+        self.broadcast("a", rows=10)
+        self.conn.execute(
+            """CREATE ROLE revoked;
+            GRANT SELECT ON a TO revoked;
+            CREATE FUNCTION look_up() RETURNS bigint LANGUAGE plpgsql
+            AS $$ BEGIN RETURN bhj.value('a', 1, 'v', 0::bigint); END $$"""
+        )
+        reader = self.connect()
+        reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SET ROLE revoked; SELECT look_up()")
+        self.conn.execute("REVOKE SELECT ON a FROM revoked")
+
+        # Core notices the change when it takes a new lock.
+        reader.execute("TABLE pg_am")
+        with self.assert_error("42501"):
+            reader.execute("SELECT look_up()")
+
     def test_timeout_names_the_variable(self):
         self.broadcast("a", rows=5)
         self.conn.execute(

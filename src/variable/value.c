@@ -14,6 +14,7 @@
 #include "optimizer/optimizer.h"
 #include "parser/parse_coerce.h"
 #include "parser/parse_collate.h"
+#include "storage/sinval.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -58,6 +59,7 @@ typedef struct Circumstances
 	CommandId command;
 	Oid user;
 	uint32 epoch;
+	uint32 invalidations; /* privileges and policies do not follow the snapshot */
 } Circumstances;
 
 typedef struct Lookup
@@ -100,8 +102,15 @@ current_circumstances(void)
 {
 	Snapshot snapshot = GetActiveSnapshot();
 
-	return (Circumstances){snapshot->xmax,	 snapshot->xcnt, snapshot->subxcnt,
-						   snapshot->curcid, GetUserId(),	 bhj_transaction_epoch};
+	return (Circumstances){
+		.xmax = snapshot->xmax,
+		.xcnt = snapshot->xcnt,
+		.subxcnt = snapshot->subxcnt,
+		.command = snapshot->curcid,
+		.user = GetUserId(),
+		.epoch = bhj_transaction_epoch,
+		.invalidations = (uint32) SharedInvalidMessageCounter,
+	};
 }
 
 /* Returns false if there is no implicit cast, and sets *cast to NULL if it has nothing to do. */

@@ -16,6 +16,7 @@
 #include "catalog/pg_namespace.h"
 #include "catalog/pg_proc.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
 #include "utils/fmgroids.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
@@ -132,6 +133,23 @@ bhj_citus_tables(Query *query)
 	if (OidIsValid(citus_catalog()))
 		collect_tables((Node *) query, &tables);
 	return tables;
+}
+
+/* Is this the subquery that reads an intermediate result?  It is volatile only in name. */
+bool
+bhj_is_intermediate_result(const Query *query)
+{
+	const RangeTblEntry *rte = list_length(query->rtable) == 1 ? linitial(query->rtable) : NULL;
+	Query rest = *query;
+	FuncExpr *call;
+
+	if (rte == NULL || list_length(rte->functions) != 1)
+		return false;
+	call = (FuncExpr *) linitial_node(RangeTblFunction, rte->functions)->funcexpr;
+	rest.rtable = NIL;
+	return IsA(call, FuncExpr) && get_func_namespace(call->funcid) == PG_CATALOG_NAMESPACE &&
+		   strcmp(get_func_name(call->funcid), "read_intermediate_result") == 0 &&
+		   !contain_volatile_functions((Node *) list_make2(call->args, &rest));
 }
 
 /* Did another Citus node open this connection? */

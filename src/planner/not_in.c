@@ -20,6 +20,7 @@
 #include "rewrite/rewriteManip.h"
 #include "utils/lsyscache.h"
 
+#include "planner/citus.h"
 #include "planner/effects.h"
 #include "planner/not_in.h"
 
@@ -51,7 +52,10 @@ match_not_in(Node *condition, Oid *equality)
 
 	if (!contain_vars_of_level(probe, 0) || checkExprHasSubLink(probe) ||
 		contain_vars_of_level(sublink->subselect, 1) ||
-		contain_volatile_functions((Node *) sublink))
+		contain_volatile_functions(sublink->testexpr))
+		return NULL;
+	if (contain_volatile_functions(sublink->subselect) &&
+		!bhj_is_intermediate_result((Query *) sublink->subselect))
 		return NULL;
 
 	/* Core never hashes "<> ALL", and so reads the subquery only as far as it has to. */

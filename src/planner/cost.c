@@ -250,7 +250,8 @@ bhj_build_cost(const BhjJoin *join, const Path *child, Cost child_cost)
 
 /* The pairs that have equal keys, which the join filter then sees. */
 static double
-candidate_pairs(const BhjJoin *join, const Path *probe, double output_rows)
+candidate_pairs(const BhjJoinRequest *request, const BhjJoin *join, const Path *probe,
+				double output_rows)
 {
 	double rows_per_key = join->estimate.rows / Max(join->estimate.keys, 1);
 	double passed = 1;
@@ -259,14 +260,18 @@ candidate_pairs(const BhjJoin *join, const Path *probe, double output_rows)
 	if (join->type == JOIN_SEMI || join->type == JOIN_ANTI)
 		return probe->rows * (join->join_filter == NIL ? 1 : (1 + rows_per_key) / 2);
 
+	/* Taken for a restriction, a clause would have its stable functions called. */
 	foreach(cell, join->join_filter)
-		passed *= clause_selectivity(join->build.root, lfirst(cell), 0, JOIN_INNER, NULL);
+		passed *=
+			clause_selectivity(request->root, lfirst(cell), 0, join->type, request->extra->sjinfo);
 	return Max(output_rows, Min(output_rows / Max(passed, 1e-10), probe->rows * rows_per_key));
 }
 
 void
-bhj_cost_join(PlannerInfo *root, BhjJoinPath *join_path, Cost probe_cost, bool partitioned)
+bhj_cost_join(const BhjJoinRequest *request, BhjJoinPath *join_path, Cost probe_cost,
+			  bool partitioned)
 {
+	PlannerInfo *root = request->root;
 	Path *path = &join_path->path.path;
 	const BhjJoin *join = join_path->join;
 	const Path *probe = linitial(join_path->path.custom_paths);
@@ -288,7 +293,7 @@ bhj_cost_join(PlannerInfo *root, BhjJoinPath *join_path, Cost probe_cost, bool p
 	path->startup_cost = setup + probe->startup_cost;
 	path->total_cost = setup + probe_cost +
 					   probe->rows * key_cost(root, join, false) * miss_factor +
-					   candidate_pairs(join, probe, path->rows) * per_pair +
+					   candidate_pairs(request, join, probe, path->rows) * per_pair +
 					   path->rows * (EMIT_ROW * cpu_tuple_cost + path->pathtarget->cost.per_tuple);
 	bhj_set_disabled_nodes(path, bhj_disabled_nodes(probe) + bhj_disabled_nodes(build));
 }

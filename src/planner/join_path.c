@@ -235,7 +235,7 @@ make_path(const BhjJoinRequest *request, const BhjJoin *join, const Sides *sides
 	path->parallel_safe = partial || (request->joinrel->consider_parallel &&
 									  sides->probe->parallel_safe && sides->build->parallel_safe);
 	path->parallel_workers = workers;
-	bhj_cost_join(request->root, join_path, sides->probe_cost, partitioned);
+	bhj_cost_join(request, join_path, sides->probe_cost, partitioned);
 	return path;
 }
 

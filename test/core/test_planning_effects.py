@@ -15,3 +15,16 @@ class Planning(bhjtest.TestCase):
             "SELECT count(kind) FROM fact f LEFT JOIN dim d ON f.k = d.k "
             "AND (id > kind - 10 OR id + kind < current_setting('app.missing')::int)"
         )
+
+    def test_function_that_plans_a_join_is_called_once_more(self):
+        self.conn.execute(
+            "BEGIN; SET LOCAL track_functions = 'all';"
+            "CREATE FUNCTION tenant() RETURNS int STABLE LANGUAGE plpgsql "
+            "AS $$ DECLARE n int; BEGIN "
+            "EXECUTE 'SELECT min(kind) FROM fact JOIN dim USING (k)' INTO n; RETURN n; END $$;"
+            "EXPLAIN SELECT * FROM fact f, dim a, dim b, dim c "
+            "WHERE a.k = f.k AND b.k = f.id AND c.k = f.id / 2 "
+            "AND a.kind = tenant() AND b.kind = tenant() AND c.kind = tenant()"
+        )
+        calls = self.conn.value("SELECT pg_stat_get_xact_function_calls('tenant'::regproc)")
+        self.assertLessEqual(int(calls), 6)

@@ -2,44 +2,62 @@
  * cache.c
  *	  Keeps what the estimator has found out until the statement is planned.
  *
- * The planner's structures have no room for an extension's notes, so there is one cache, which
- * belongs to the statement that used it last.  It lies in the planner's own memory, not in the
- * current context, which GEQO resets; and for that reason it says nothing of join relations.
+ * The planner's structures have no room for an extension's notes, so the caches are listed here.
+ * There can be several, as an estimate may call a function that plans a statement of its own.  Each
+ * lies in the planner's own memory, not in the current context, which GEQO resets; and for that
+ * reason it says nothing of join relations.
  */
 #include "postgres.h"
+
+#include "lib/ilist.h"
 
 #include "planner/estimate/internal.h"
 
 typedef struct StatementCache
 {
+	dlist_node link;
 	PlannerGlobal *glob;
 	List *queries;
 	MemoryContextCallback callback;
 } StatementCache;
 
-static StatementCache *current;
+/* The newest first. */
+static dlist_head statements = DLIST_STATIC_INIT(statements);
 
 static void
 forget(void *cache)
 {
-	if (current == cache)
-		current = NULL;
+	dlist_delete(&((StatementCache *) cache)->link);
+}
+
+static StatementCache *
+statement_cache(PlannerInfo *root)
+{
+	StatementCache *cache;
+	dlist_iter iterator;
+
+	dlist_foreach(iterator, &statements)
+	{
+		cache = dlist_container(StatementCache, link, iterator.cur);
+		if (cache->glob == root->glob)
+			return cache;
+	}
+
+	cache = MemoryContextAllocZero(root->planner_cxt, sizeof(StatementCache));
+	cache->glob = root->glob;
+	cache->callback = (MemoryContextCallback){.func = forget, .arg = cache};
+	MemoryContextRegisterResetCallback(root->planner_cxt, &cache->callback);
+	dlist_push_head(&statements, &cache->link);
+	return cache;
 }
 
 /* Whatever is added to the result must be allocated in root->planner_cxt. */
 BhjQueryCache *
 bhj_query_cache(PlannerInfo *root)
 {
+	StatementCache *current = statement_cache(root);
 	MemoryContext caller;
 	BhjQueryCache *query;
-
-	if (current == NULL || current->glob != root->glob)
-	{
-		current = MemoryContextAllocZero(root->planner_cxt, sizeof(StatementCache));
-		current->glob = root->glob;
-		current->callback = (MemoryContextCallback){.func = forget, .arg = current};
-		MemoryContextRegisterResetCallback(root->planner_cxt, &current->callback);
-	}
 
 	for (int i = list_length(current->queries) - 1; i >= 0; i--)
 	{

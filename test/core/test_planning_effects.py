@@ -28,3 +28,17 @@ class Planning(bhjtest.TestCase):
         )
         calls = self.conn.value("SELECT pg_stat_get_xact_function_calls('tenant'::regproc)")
         self.assertLessEqual(int(calls), 6)
+
+    def chain(self, length, link):
+        """A join to the last of some CTEs, each of which reads the one before as {0}."""
+        links = (f"c{i + 1} AS MATERIALIZED ({link.format(f'c{i}')})" for i in range(length))
+        return (
+            f"WITH c0 AS MATERIALIZED (SELECT k FROM dim), {', '.join(links)} "
+            f"SELECT count(*) FROM fact JOIN c{length} USING (k)"
+        )
+
+    def test_long_chain_of_ctes(self):
+        self.conn.set({"jit": "off"})
+        for length, terms in (60, 200), (1500, 1):
+            query = self.chain(length, f"SELECT k {'+ 0' * terms} AS k FROM {{0}}")
+            self.assertEqual(int(self.conn.value(query)), 19800)

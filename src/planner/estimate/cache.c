@@ -10,14 +10,19 @@
 #include "postgres.h"
 
 #include "lib/ilist.h"
+#include "miscadmin.h"
 
 #include "planner/estimate/internal.h"
+
+/* Of expressions and subqueries.  This many take a small part of the default max_stack_depth. */
+#define MAX_DEPTH 200
 
 typedef struct StatementCache
 {
 	dlist_node link;
 	PlannerGlobal *glob;
 	List *queries;
+	int depth;
 	MemoryContextCallback callback;
 } StatementCache;
 
@@ -73,4 +78,26 @@ bhj_query_cache(PlannerInfo *root)
 	current->queries = lappend(current->queries, query);
 	MemoryContextSwitchTo(caller);
 	return query;
+}
+
+/*
+ * Core plans a chain of CTEs one by one, whereas an estimate follows a column through all of them
+ * at once, and could run out of stack.  Returns false if it must go no deeper.
+ */
+bool
+bhj_descend(PlannerInfo *root)
+{
+	StatementCache *cache = statement_cache(root);
+
+	check_stack_depth();
+	if (cache->depth == MAX_DEPTH)
+		return false;
+	cache->depth++;
+	return true;
+}
+
+void
+bhj_ascend(PlannerInfo *root)
+{
+	statement_cache(root)->depth--;
 }

@@ -394,7 +394,8 @@ bhj_profile(PlannerInfo *root, Node *expression, BhjValueForm form)
 			return entry->profile;
 	}
 
-	check_stack_depth();
+	if (!bhj_descend(root))
+		return bhj_default_profile(node, INFINITY);
 	caller = MemoryContextSwitchTo(root->planner_cxt);
 	entry = palloc(sizeof(BhjCachedProfile));
 	entry->expression = copyObject(node);
@@ -403,6 +404,7 @@ bhj_profile(PlannerInfo *root, Node *expression, BhjValueForm form)
 		var != NULL ? var_profile(root, var, form) : bhj_computed_profile(root, node, form);
 	*profiles = lappend(*profiles, entry);
 	MemoryContextSwitchTo(caller);
+	bhj_ascend(root);
 	return entry->profile;
 }
 

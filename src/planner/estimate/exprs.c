@@ -73,8 +73,15 @@ collect_argument(Node *node, void *context)
 	/* Only columns go through the cache, which a large expression would swamp. */
 	node = bhj_strip_labels(node);
 	profile = palloc(sizeof(BhjProfile));
-	*profile = IsA(node, Var) ? bhj_profile(arguments->root, node, arguments->form) :
-								bhj_computed_profile(arguments->root, node, arguments->form);
+	if (IsA(node, Var))
+		*profile = bhj_profile(arguments->root, node, arguments->form);
+	else if (bhj_descend(arguments->root))
+	{
+		*profile = bhj_computed_profile(arguments->root, node, arguments->form);
+		bhj_ascend(arguments->root);
+	}
+	else
+		*profile = bhj_default_profile(node, INFINITY);
 	arguments->profiles = lappend(arguments->profiles, profile);
 	return false;
 }

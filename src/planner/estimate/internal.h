@@ -71,6 +71,8 @@ typedef struct BhjQueryCache
 } BhjQueryCache;
 
 extern BhjQueryCache *bhj_query_cache(PlannerInfo *root);
+extern bool bhj_descend(PlannerInfo *root);
+extern void bhj_ascend(PlannerInfo *root);
 
 /* filters.c */
 

@@ -457,11 +457,14 @@ bhj_bound_rows(PlannerInfo *root, RelOptInfo *rel)
 	cache = &bhj_query_cache(root)->rels[rel->relid];
 	if (!cache->has_bound)
 	{
-		MemoryContext caller = MemoryContextSwitchTo(root->planner_cxt);
+		MemoryContext caller;
 
-		check_stack_depth();
+		if (!bhj_descend(root))
+			return bound_of(INFINITY, 0);
+		caller = MemoryContextSwitchTo(root->planner_cxt);
 		bound_base_rel(root, rel, cache);
 		MemoryContextSwitchTo(caller);
+		bhj_ascend(root);
 	}
 	return cache->bound;
 }

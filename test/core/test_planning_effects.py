@@ -42,3 +42,9 @@ class Planning(bhjtest.TestCase):
         for length, terms in (60, 200), (1500, 1):
             query = self.chain(length, f"SELECT k {'+ 0' * terms} AS k FROM {{0}}")
             self.assertEqual(int(self.conn.value(query)), 19800)
+
+    def test_ctes_that_are_each_read_twice(self):
+        query = self.chain(22, "SELECT a.k FROM {0} a JOIN {0} b USING (k)")
+        self.conn.set({"statement_timeout": "5s"})
+        self.conn.execute("SELECT * FROM bhj.advise($1)", query)
+        self.conn.execute(f"EXPLAIN /*+ BROADCAST(dim) */ {query}")

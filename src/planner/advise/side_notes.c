@@ -92,9 +92,9 @@ side_name(PlannerInfo *root, RelOptInfo *rel)
 	return join_strings(names);
 }
 
-/* Partitioned tables are listed if parents is set, and their partitions otherwise. */
+/* "seen" collects the subqueries, so that a CTE is entered once however many read it. */
 static List *
-find_sources(PlannerInfo *root, Relids relids, bool parents)
+find_new_sources(PlannerInfo *root, Relids relids, bool parents, List **seen)
 {
 	List *sources = NIL;
 
@@ -113,19 +113,31 @@ find_sources(PlannerInfo *root, Relids relids, bool parents)
 		{
 			foreach(cell, bhj_live_children(root, source.rel))
 				inner = bms_add_member(inner, lfirst_node(AppendRelInfo, cell)->child_relid);
-			sources = list_concat(sources, find_sources(root, inner, parents));
+			sources = list_concat(sources, find_new_sources(root, inner, parents, seen));
 		}
 		else if (subroot != NULL)
 		{
+			if (list_member_ptr(*seen, subroot))
+				continue;
+			*seen = lappend(*seen, subroot);
 			inner = subroot->parse->setOperations != NULL ?
 						bms_add_range(NULL, 1, subroot->simple_rel_array_size - 1) :
 						subroot->all_baserels;
-			sources = list_concat(sources, find_sources(subroot, inner, parents));
+			sources = list_concat(sources, find_new_sources(subroot, inner, parents, seen));
 		}
 		else
 			sources = lappend(sources, memcpy(palloc(sizeof(Source)), &source, sizeof(Source)));
 	}
 	return sources;
+}
+
+/* Partitioned tables are listed if parents is set, and their partitions otherwise. */
+static List *
+find_sources(PlannerInfo *root, Relids relids, bool parents)
+{
+	List *seen = NIL;
+
+	return find_new_sources(root, relids, parents, &seen);
 }
 
 static int64

@@ -47,6 +47,13 @@ typedef struct Scope
 	bool in_recursion;	/* this level or one around it has WITH RECURSIVE */
 } Scope;
 
+/* What all of a query's FROM list is a member of. */
+typedef struct CommonTargets
+{
+	const Query *query;
+	Bitmapset *targets;
+} CommonTargets;
+
 static void visit_query(Resolver *resolver, Scope *parent, Query *query, Bitmapset *targets);
 
 /* The rewriter leaves an entry behind for each view that it expands, to check privileges by. */
@@ -292,14 +299,15 @@ bhj_resolve_hints(Query *query, List *comments)
 /*
  * The targets of which an entry is a member.  A subquery or CTE that was not flattened also stands
  * for what all of its FROM list is a member of, so that a hint can name the one table in it.
- * "levels" holds the entry's query and those around it, innermost first.
+ * "levels" holds the entry's query and those around it, innermost first.  "seen" collects
+ * CommonTargets, since the ways to reach a CTE can double with each CTE that reads it.
  */
 static Bitmapset *
-targets_of_entry(const BhjHintSet *set, const RangeTblEntry *rte, List *levels)
+targets_of_entry(const BhjHintSet *set, const RangeTblEntry *rte, List *levels, List **seen)
 {
 	int number = ENTRY_NUMBER(rte);
 	Bitmapset *own = NULL;
-	Bitmapset *common = NULL;
+	CommonTargets *common;
 	bool first = true;
 	Query *inside = rte->subquery;
 	ListCell *cell;
@@ -317,6 +325,16 @@ targets_of_entry(const BhjHintSet *set, const RangeTblEntry *rte, List *levels)
 	if (inside == NULL || inside->commandType != CMD_SELECT)
 		return own;
 
+	foreach(cell, *seen)
+	{
+		common = lfirst(cell);
+		if (common->query == inside)
+			return bms_union(own, common->targets);
+	}
+	common = palloc0(sizeof(CommonTargets));
+	common->query = inside;
+	*seen = lappend(*seen, common);
+
 	levels = lcons(inside, list_copy(levels));
 	foreach(cell, inside->rtable)
 	{
@@ -325,13 +343,13 @@ targets_of_entry(const BhjHintSet *set, const RangeTblEntry *rte, List *levels)
 
 		if (!item->inFromCl || item->rtekind == RTE_JOIN)
 			continue;
-		targets = targets_of_entry(set, item, levels);
-		common = first ? targets : bms_intersect(common, targets);
+		targets = targets_of_entry(set, item, levels, seen);
+		common->targets = first ? targets : bms_intersect(common->targets, targets);
 		first = false;
-		if (bms_is_empty(common))
+		if (bms_is_empty(common->targets))
 			break;
 	}
-	return bms_union(own, common);
+	return bms_union(own, common->targets);
 }
 
 static List *
@@ -355,6 +373,7 @@ bhj_find_hinted_sides(BhjHintSet *set, PlannerInfo *root)
 {
 	Relids *members = palloc0(list_length(set->targets) * sizeof(Relids));
 	List *levels = NIL;
+	List *seen = NIL;
 	List *sides = NIL;
 	ListCell *cell;
 
@@ -364,7 +383,7 @@ bhj_find_hinted_sides(BhjHintSet *set, PlannerInfo *root)
 	for (int index = -1; (index = bms_next_member(root->all_baserels, index)) >= 0;)
 	{
 		RangeTblEntry *rte = planner_rt_fetch(index, root);
-		Bitmapset *targets = targets_of_entry(set, rte, levels);
+		Bitmapset *targets = targets_of_entry(set, rte, levels, &seen);
 
 		for (int target = -1; (target = bms_next_member(targets, target)) >= 0;)
 			members[target] = bms_add_member(members[target], index);

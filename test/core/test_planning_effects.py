@@ -48,3 +48,16 @@ class Planning(bhjtest.TestCase):
         self.conn.set({"statement_timeout": "5s"})
         self.conn.execute("SELECT * FROM bhj.advise($1)", query)
         self.conn.execute(f"EXPLAIN /*+ BROADCAST(dim) */ {query}")
+
+    def test_locked_toast_table(self):
+        self.conn.execute(
+            "CREATE TABLE note AS SELECT k, k::text AS body FROM dim; ANALYZE note;"
+            "SET lock_timeout = '1s'"
+        )
+        toast = self.conn.value(
+            "SELECT reltoastrelid::regclass::text FROM pg_class WHERE relname = 'note'"
+        )
+        self.connect().execute(f"BEGIN; CLUSTER {toast} USING {toast.split('.')[1]}_index")
+        self.assert_same_as_stock(
+            "SELECT count(*) FROM fact f JOIN note ON f.k::text = lower(body)"
+        )

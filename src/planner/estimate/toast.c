@@ -14,10 +14,12 @@
 #include "access/relation.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
+#include "storage/lmgr.h"
 #include "utils/acl.h"
 #include "utils/rel.h"
 #include "utils/rls.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "planner/estimate/internal.h"
 
@@ -159,15 +161,27 @@ may_sample(Relation relation, AttrNumber column)
 			 pg_attribute_aclcheck(relid, column, GetUserId(), ACL_SELECT) == ACLCHECK_OK));
 }
 
+/* A query that reads no TOASTed value would not wait for the lock, so the catalog must do. */
 static BlockNumber
 toast_pages(Relation relation)
 {
+	Oid relid = relation->rd_rel->reltoastrelid;
 	Relation toast;
 	BlockNumber pages;
 
-	if (!OidIsValid(relation->rd_rel->reltoastrelid))
+	if (!OidIsValid(relid))
 		return 0;
-	toast = relation_open(relation->rd_rel->reltoastrelid, AccessShareLock);
+	if (!ConditionalLockRelationOid(relid, AccessShareLock))
+	{
+		HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
+
+		if (!HeapTupleIsValid(tuple))
+			elog(ERROR, "cache lookup failed for relation %u", relid);
+		pages = ((Form_pg_class) GETSTRUCT(tuple))->relpages;
+		ReleaseSysCache(tuple);
+		return pages;
+	}
+	toast = relation_open(relid, NoLock);
 	pages = RelationGetNumberOfBlocks(toast);
 	relation_close(toast, AccessShareLock);
 	return pages;

@@ -61,3 +61,14 @@ class Planning(bhjtest.TestCase):
         self.assert_same_as_stock(
             "SELECT count(*) FROM fact f JOIN note ON f.k::text = lower(body)"
         )
+
+    def test_many_columns_are_sampled_together(self):
+        names = [f"c{i}" for i in range(600)]
+        columns = ", ".join(f"(k % 10)::text AS {name}" for name in names)
+        self.conn.execute(
+            f"CREATE TABLE wide AS SELECT k, {columns} FROM dim; SET statement_timeout = '3s'"
+        )
+        self.conn.execute(
+            "EXPLAIN SELECT /*+ BROADCAST(w) */ max(line) FROM fact JOIN "
+            f"(SELECT k, concat(ARRAY[{', '.join(names)}]) AS line FROM wide OFFSET 0) w USING (k)"
+        )

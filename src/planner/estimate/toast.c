@@ -16,6 +16,7 @@
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
 #include "utils/acl.h"
+#include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/rls.h"
 #include "utils/snapmgr.h"
@@ -30,22 +31,27 @@
 /* A TOAST table may be this much larger than its values through headers and free space alone. */
 #define TOAST_OVERHEAD 1.5
 
-/* Bytes in the sampled rows, or once averaged, in one row. */
-typedef struct Sample
+/* Of one column in the sampled rows. */
+typedef struct Bytes
 {
-	double rows;
 	double stored;
 	double flat;
 	double expanded;
-	double all_flat; /* these two are of all the columns that can be toasted */
-	double all_external;
+} Bytes;
+
+/* All columns are sampled together, as a statement may ask for hundreds. */
+typedef struct Sample
+{
+	double rows;
+	double external;
+	Bytes columns[FLEXIBLE_ARRAY_MEMBER]; /* by number; 0 has the sums */
 } Sample;
 
 /* A sample stands for as long as the table keeps its size and its number of rows. */
 typedef struct SampleKey
 {
 	Oid relid;
-	int32 column;
+	int32 ncolumns;
 	BlockNumber pages;
 	BlockNumber toast_pages;
 	int64 tuples;
@@ -54,50 +60,56 @@ typedef struct SampleKey
 static struct
 {
 	SampleKey key;
-	Sample sample;
+	Sample *sample; /* in TopMemoryContext */
 } cache[CACHE_ENTRIES];
 
 static int next_entry;
 
-static void
-sample_row(HeapTuple tuple, TupleDesc descriptor, AttrNumber column, Sample *sample)
+static Size
+sample_size(const SampleKey *key)
 {
+	return offsetof(Sample, columns) + (key->ncolumns + 1) * sizeof(Bytes);
+}
+
+static void
+add_value(Bytes *bytes, Datum value)
+{
+	Pointer pointer = DatumGetPointer(value);
+	double stored = (double) VARSIZE_ANY(pointer);
+
+	bytes->stored += stored;
+	bytes->flat += (double) toast_datum_size(value);
+	bytes->expanded += VARATT_IS_SHORT(pointer) && !VARATT_IS_EXTERNAL(pointer) ?
+						   stored :
+						   (double) toast_raw_datum_size(value);
+}
+
+static void
+sample_row(HeapTuple tuple, TupleDesc descriptor, Sample *sample)
+{
+	Datum values[MaxHeapAttributeNumber];
+	bool nulls[MaxHeapAttributeNumber];
+
+	heap_deform_tuple(tuple, descriptor, values, nulls);
 	sample->rows++;
 	for (int i = 0; i < descriptor->natts; i++)
 	{
 		Form_pg_attribute attribute = TupleDescAttr(descriptor, i);
-		Datum value;
-		bool isnull;
-		double stored;
-		double flat;
 
-		if (attribute->attlen != -1 || attribute->attisdropped)
+		if (attribute->attlen != -1 || attribute->attisdropped || nulls[i])
 			continue;
-		value = heap_getattr(tuple, i + 1, descriptor, &isnull);
-		if (isnull)
-			continue;
-
-		stored = (double) VARSIZE_ANY(DatumGetPointer(value));
-		flat = (double) toast_datum_size(value);
-		sample->all_flat += flat;
-		sample->all_external += VARATT_IS_EXTERNAL(DatumGetPointer(value)) ? flat : 0;
-		if (column == i + 1 || column == InvalidAttrNumber)
-		{
-			sample->stored += stored;
-			sample->flat += flat;
-			sample->expanded += VARATT_IS_SHORT(DatumGetPointer(value)) &&
-										!VARATT_IS_EXTERNAL(DatumGetPointer(value)) ?
-									stored :
-									(double) toast_raw_datum_size(value);
-		}
+		add_value(&sample->columns[0], values[i]);
+		add_value(&sample->columns[i + 1], values[i]);
+		if (VARATT_IS_EXTERNAL(DatumGetPointer(values[i])))
+			sample->external += (double) toast_datum_size(values[i]);
 	}
 }
 
-static Sample
+static Sample *
 take_sample(Relation relation, const SampleKey *key)
 {
 	BlockNumber count = Min(key->pages, SAMPLE_PAGES);
-	Sample sample = {0};
+	Sample *sample = palloc0(sample_size(key));
 	SnapshotData snapshot;
 
 	/* As when core looks up the end of an index: this takes no predicate lock. */
@@ -123,7 +135,7 @@ take_sample(Relation relation, const SampleKey *key)
 			tuple.t_data = (HeapTupleHeader) PageGetItem(page, item);
 			ItemPointerSet(&tuple.t_self, block, offset);
 			if (HeapTupleSatisfiesVisibility(&tuple, &snapshot, buffer))
-				sample_row(&tuple, RelationGetDescr(relation), key->column, &sample);
+				sample_row(&tuple, RelationGetDescr(relation), sample);
 		}
 		UnlockReleaseBuffer(buffer);
 		CHECK_FOR_INTERRUPTS();
@@ -131,17 +143,25 @@ take_sample(Relation relation, const SampleKey *key)
 	return sample;
 }
 
-static Sample
+/* The result is valid until the next call. */
+static const Sample *
 cached_sample(Relation relation, const SampleKey *key)
 {
-	Sample sample;
+	Sample *taken;
+	Sample *sample;
 
 	for (int i = 0; i < CACHE_ENTRIES; i++)
 	{
 		if (memcmp(&cache[i].key, key, sizeof(SampleKey)) == 0)
 			return cache[i].sample;
 	}
-	sample = take_sample(relation, key);
+	taken = take_sample(relation, key);
+	sample =
+		memcpy(MemoryContextAlloc(TopMemoryContext, sample_size(key)), taken, sample_size(key));
+	pfree(taken);
+
+	if (cache[next_entry].sample != NULL)
+		pfree(cache[next_entry].sample);
 	cache[next_entry].key = *key;
 	cache[next_entry].sample = sample;
 	next_entry = (next_entry + 1) % CACHE_ENTRIES;
@@ -195,9 +215,11 @@ double
 bhj_toast_growth(Oid relid, AttrNumber column, BhjValueForm form, double tuples)
 {
 	Relation relation = relation_open(relid, NoLock);
-	SampleKey key = {relid, column, 0, toast_pages(relation), (int64) tuples};
+	SampleKey key = {relid, RelationGetNumberOfAttributes(relation), 0, toast_pages(relation),
+					 (int64) tuples};
 	double in_toast = (double) key.toast_pages * BLCKSZ / tuples;
-	Sample sample = {0};
+	const Sample *sample = NULL;
+	const Bytes *bytes;
 	double missed;
 
 	if (OidIsValid(relation->rd_rel->reltoastrelid) &&
@@ -207,13 +229,15 @@ bhj_toast_growth(Oid relid, AttrNumber column, BhjValueForm form, double tuples)
 		sample = cached_sample(relation, &key);
 	}
 	relation_close(relation, NoLock);
-	if (sample.all_flat == 0)
+	if (sample == NULL || sample->columns[0].flat == 0)
 		return in_toast;
 
 	/* Values too rare to be sampled are most likely in the columns that are wide anyway. */
-	missed = in_toast - sample.all_external / sample.rows;
-	if (in_toast <= TOAST_OVERHEAD * sample.all_external / sample.rows)
+	missed = in_toast - sample->external / sample->rows;
+	if (in_toast <= TOAST_OVERHEAD * sample->external / sample->rows)
 		missed = 0;
-	return ((form == BHJ_FORM_FLAT ? sample.flat : sample.expanded) - sample.stored) / sample.rows +
-		   missed * sample.flat / sample.all_flat;
+	bytes = &sample->columns[column];
+	return ((form == BHJ_FORM_FLAT ? bytes->flat : bytes->expanded) - bytes->stored) /
+			   sample->rows +
+		   missed * bytes->flat / sample->columns[0].flat;
 }

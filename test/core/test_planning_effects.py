@@ -72,3 +72,10 @@ class Planning(bhjtest.TestCase):
             "EXPLAIN SELECT /*+ BROADCAST(w) */ max(line) FROM fact JOIN "
             f"(SELECT k, concat(ARRAY[{', '.join(names)}]) AS line FROM wide OFFSET 0) w USING (k)"
         )
+
+    def test_filter_that_no_branch_needs_is_not_evaluated(self):
+        self.assert_same_as_stock(
+            "SELECT count(*) FROM fact JOIN (SELECT k, 1 AS part FROM dim "
+            "UNION ALL SELECT k, 2 FROM dim) u USING (k) "
+            "WHERE part = current_setting('app.missing')::int OR part > 0"
+        )

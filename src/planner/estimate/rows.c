@@ -278,7 +278,8 @@ bound_base_rel(PlannerInfo *root, RelOptInfo *rel, BhjRelCache *cache)
 	List *opaque = NIL;
 	ListCell *cell;
 
-	foreach(cell, rel->baserestrictinfo)
+	/* Core estimates only what is left of a UNION ALL's filters in its branches. */
+	foreach(cell, rte->inh && rte->rtekind == RTE_SUBQUERY ? NIL : rel->baserestrictinfo)
 	{
 		RestrictInfo *filter = lfirst(cell);
 

@@ -77,6 +77,10 @@ class Reuse(bhjtest.TestCase):
             self.check(query.format(side, "g"), 1)
             self.check(query.format(side, "other"), 0)
 
+    def test_whole_row_cast_to_text(self):
+        side = "(SELECT k, s::text AS g FROM (SELECT k, max(g) FROM dim GROUP BY 1) s OFFSET 0)"
+        self.check(union(side, side), 1)
+
     def test_probe_keys_of_different_types(self):
         branch = "SELECT f.id, d.g FROM fact f LEFT JOIN large d ON {} = {} WHERE f.v < 3"
         for build, left, right, reused in (

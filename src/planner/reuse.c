@@ -59,6 +59,7 @@ renumber(Node *node, Signature *signature)
 	{
 		RowExpr *row = makeNode(RowExpr);
 
+		row->row_typeid = RECORDOID;
 		row->colnames = rt_fetch(var->varno, signature->stmt->rtable)->eref->colnames;
 		return (Node *) row;
 	}

@@ -11,14 +11,10 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
-#include "parser/parse_coerce.h"
-#include "utils/lsyscache.h"
-#include "utils/selfuncs.h"
 #include "utils/spccache.h"
 
 #include "compat.h"
@@ -26,6 +22,7 @@
 #include "planner/batch_source.h"
 #include "planner/cost.h"
 #include "planner/join_path.h"
+#include "planner/likely_groups.h"
 
 /* For each row, in cpu_tuple_cost. */
 #define SCAN_ROW 0.15
@@ -298,92 +295,6 @@ bhj_cost_join(const BhjJoinRequest *request, BhjJoinPath *join_path, Cost probe_
 	bhj_set_disabled_nodes(path, bhj_disabled_nodes(probe) + bhj_disabled_nodes(build));
 }
 
-/* By name, since each of these has many forms. */
-static bool
-is_bucket_function(Oid function)
-{
-	static const char *const names[] = {
-		"ceil",	 "ceiling", "char_length", "floor",	 "left",	  "length", "mod",
-		"right", "round",	"split_part",  "substr", "substring", "trunc",	"width_bucket"};
-	const char *name = get_func_name(function);
-
-	for (int i = 0; i < lengthof(names); i++)
-	{
-		if (strcmp(name, names[i]) == 0)
-			return true;
-	}
-	return false;
-}
-
-/* Most functions of numbers and strings keep values apart; those of other types merge them. */
-static bool
-keeps_values_apart(Node *node, void *context)
-{
-	if (node == NULL)
-		return false;
-	if (IsA(node, Var))
-		return TypeCategory(exprType(node)) == TYPCATEGORY_NUMERIC ||
-			   TypeCategory(exprType(node)) == TYPCATEGORY_STRING;
-	if (IsA(node, CaseExpr) ||
-		(IsA(node, OpExpr) && strpbrk(get_opname(((OpExpr *) node)->opno), "/%") != NULL) ||
-		(IsA(node, FuncExpr) && is_bucket_function(((FuncExpr *) node)->funcid)))
-		return false;
-	return expression_tree_walker(node, keeps_values_apart, context);
-}
-
-static bool
-merges_values(Node *expr)
-{
-	return bhj_plain_column((Expr *) expr) == -1 && !IsA(expr, PlaceHolderVar) &&
-		   (exprType(expr) == BOOLOID || !keeps_values_apart(expr, NULL));
-}
-
-/*
- * Core takes an expression to have as many values as its columns, which for a month of a timestamp
- * would rule partial aggregation out.
- */
-static double
-likely_groups(PlannerInfo *root, List *keys, double rows)
-{
-	List *columns = NIL;
-	double groups = 1;
-	ListCell *cell;
-
-	foreach(cell, keys)
-	{
-		if (merges_values(lfirst(cell)))
-			groups *= DEFAULT_NUM_DISTINCT;
-		else
-			columns = lappend(columns, lfirst(cell));
-	}
-	return Min(groups * estimate_num_groups(root, columns, rows, NULL, NULL),
-			   estimate_num_groups(root, keys, rows, NULL, NULL));
-}
-
-/* For all grouping sets together, with a further key if one is given. */
-static double
-count_groups(PlannerInfo *root, const BhjAggregation *aggregation, Expr *further_key, double rows)
-{
-	double groups = 0;
-	ListCell *set;
-	ListCell *clause;
-	ListCell *key;
-
-	foreach(set, aggregation->sets)
-	{
-		List *keys = further_key != NULL ? list_make1(further_key) : NIL;
-
-		forboth(clause, aggregation->clauses, key, aggregation->keys)
-		{
-			if (list_member_int(lfirst(set),
-								(int) lfirst_node(SortGroupClause, clause)->tleSortGroupRef))
-				keys = lappend(keys, lfirst(key));
-		}
-		groups += likely_groups(root, keys, rows);
-	}
-	return groups;
-}
-
 /* The share of the groups that memory holds at once. */
 static double
 fitting_share(double groups, int ncolumns, int nstates)
@@ -408,7 +319,7 @@ distinct_cost(PlannerInfo *root, const BhjAggregation *aggregation, const Aggref
 			  double rows)
 {
 	Expr *argument = linitial_node(TargetEntry, aggref->args)->expr;
-	double fitting = fitting_share(count_groups(root, aggregation, argument, rows), 2, 0);
+	double fitting = fitting_share(bhj_likely_groups(root, aggregation, argument, rows), 2, 0);
 
 	return group_key_cost(linitial(aggref->aggdistinct), (Node *) argument, true) +
 		   FIND_GROUP * cpu_operator_cost + (1 - fitting) * SPILL_ROW * cpu_tuple_cost;
@@ -421,7 +332,7 @@ bhj_cost_aggregate(PlannerInfo *root, BhjAggregatePath *aggregate)
 	const Path *input = linitial(aggregate->path.custom_paths);
 	Path *path = &aggregate->path.path;
 	double rows = input->rows * list_length(aggregation->sets);
-	double groups = count_groups(root, aggregation, NULL, input->rows);
+	double groups = bhj_likely_groups(root, aggregation, NULL, input->rows);
 	double fitting =
 		fitting_share(groups, list_length(aggregation->keys) + list_length(aggregation->dependents),
 					  list_length(aggregation->aggrefs));

@@ -71,17 +71,24 @@ sample_size(const SampleKey *key)
 	return offsetof(Sample, columns) + (key->ncolumns + 1) * sizeof(Bytes);
 }
 
-static void
-add_value(Bytes *bytes, Datum value)
+static Bytes
+bytes_of(Datum value)
 {
 	Pointer pointer = DatumGetPointer(value);
-	double stored = (double) VARSIZE_ANY(pointer);
+	Bytes bytes = {(double) VARSIZE_ANY(pointer), (double) toast_datum_size(value)};
 
-	bytes->stored += stored;
-	bytes->flat += (double) toast_datum_size(value);
-	bytes->expanded += VARATT_IS_SHORT(pointer) && !VARATT_IS_EXTERNAL(pointer) ?
-						   stored :
-						   (double) toast_raw_datum_size(value);
+	bytes.expanded = VARATT_IS_SHORT(pointer) && !VARATT_IS_EXTERNAL(pointer) ?
+						 bytes.stored :
+						 (double) toast_raw_datum_size(value);
+	return bytes;
+}
+
+static void
+add_bytes(Bytes *sum, Bytes bytes)
+{
+	sum->stored += bytes.stored;
+	sum->flat += bytes.flat;
+	sum->expanded += bytes.expanded;
 }
 
 static void
@@ -95,13 +102,15 @@ sample_row(HeapTuple tuple, TupleDesc descriptor, Sample *sample)
 	for (int i = 0; i < descriptor->natts; i++)
 	{
 		Form_pg_attribute attribute = TupleDescAttr(descriptor, i);
+		Bytes bytes;
 
 		if (attribute->attlen != -1 || attribute->attisdropped || nulls[i])
 			continue;
-		add_value(&sample->columns[0], values[i]);
-		add_value(&sample->columns[i + 1], values[i]);
+		bytes = bytes_of(values[i]);
+		add_bytes(&sample->columns[0], bytes);
+		add_bytes(&sample->columns[i + 1], bytes);
 		if (VARATT_IS_EXTERNAL(DatumGetPointer(values[i])))
-			sample->external += (double) toast_datum_size(values[i]);
+			sample->external += bytes.flat;
 	}
 }
 

@@ -47,6 +47,7 @@ extern List *bhj_expr_compile_list(BhjExprScope *scope, List *exprs);
 extern bool bhj_exprs_can_fail(List *exprs);
 extern Bitmapset *bhj_columns_of(Node *node);
 extern int bhj_plain_column(Expr *expr);
+extern bool bhj_call_can_fail(Oid function, Oid collation, List *args);
 extern void bhj_check_execute(Oid function, Oid user);
 
 extern void bhj_exprs_eval(List *exprs, int nstrict, BhjBatch *batch, BhjVector *vectors);

@@ -315,9 +315,11 @@ eval_call(BhjExpr *expr, const BhjBatch *batch, BhjSelection selection)
 }
 
 /* Even a leakproof function fails, for every row, if it cannot work with its collation. */
-static bool
-lacks_collation(Oid function, Oid collation, List *args)
+bool
+bhj_call_can_fail(Oid function, Oid collation, List *args)
 {
+	if (!get_func_leakproof(function))
+		return true;
 	if (!OidIsValid(collation))
 		return args != NIL && type_is_collatable(exprType(linitial(args)));
 	return function == F_STARTS_WITH && !get_collation_isdeterministic(collation);
@@ -344,8 +346,7 @@ bhj_compile_call(BhjExprScope *scope, Expr *expr, Oid function, Oid collation, L
 	call->loop = loop;
 	call->type = bhj_type(type);
 	call->expr.decimal = typed && type == NUMERICOID;
-	call->expr.can_fail =
-		!get_func_leakproof(function) || lacks_collation(function, collation, args);
+	call->expr.can_fail = bhj_call_can_fail(function, collation, args);
 	call->nargs = list_length(args);
 	call->args = palloc(call->nargs * sizeof(BhjExpr *));
 	call->vectors = palloc(call->nargs * sizeof(BhjVector));

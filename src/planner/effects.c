@@ -16,6 +16,7 @@
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
+#include "batch/expr.h"
 #include "compat.h"
 #include "executor/plan.h"
 #include "planner/children.h"
@@ -118,18 +119,16 @@ is_safe_division(const OpExpr *op)
 }
 
 static bool
-is_not_leakproof(Oid function_id, void *context)
+call_can_fail(Node *call, Oid function, List *args)
 {
-	return !get_func_leakproof(function_id) || func_volatile(function_id) == PROVOLATILE_VOLATILE;
+	return bhj_call_can_fail(function, exprInputCollation(call), args) ||
+		   func_volatile(function) == PROVOLATILE_VOLATILE;
 }
 
-/* Even a leakproof function of strings fails if their collations conflict. */
 static bool
-call_can_fail(Node *call, List *args)
+operator_can_fail(Node *call, Oid opno, List *args)
 {
-	return check_functions_in_node(call, is_not_leakproof, NULL) ||
-		   (args != NIL && !OidIsValid(exprInputCollation(call)) &&
-			type_is_collatable(exprType(linitial(args))));
+	return call_can_fail(call, get_opcode(opno), args);
 }
 
 /* Until the query is planned, such a column is a plain Var that hides its expression. */
@@ -171,20 +170,21 @@ can_fail(Node *node, void *context)
 			break;
 		case T_OpExpr:
 			if (!is_plain_comparison((OpExpr *) node) && !is_safe_division((OpExpr *) node) &&
-				call_can_fail(node, ((OpExpr *) node)->args))
+				operator_can_fail(node, ((OpExpr *) node)->opno, ((OpExpr *) node)->args))
 				return true;
 			break;
 		case T_DistinctExpr:
 		case T_NullIfExpr:
-			if (call_can_fail(node, ((OpExpr *) node)->args))
+			if (operator_can_fail(node, ((OpExpr *) node)->opno, ((OpExpr *) node)->args))
 				return true;
 			break;
 		case T_FuncExpr:
-			if (call_can_fail(node, ((FuncExpr *) node)->args))
+			if (call_can_fail(node, ((FuncExpr *) node)->funcid, ((FuncExpr *) node)->args))
 				return true;
 			break;
 		case T_ScalarArrayOpExpr:
-			if (call_can_fail(node, ((ScalarArrayOpExpr *) node)->args))
+			if (operator_can_fail(node, ((ScalarArrayOpExpr *) node)->opno,
+								  ((ScalarArrayOpExpr *) node)->args))
 				return true;
 			break;
 		case T_ArrayExpr:

@@ -102,6 +102,21 @@ class LookAhead(ForcedCase):
             query = f"SELECT /*+ BROADCAST(odd) */ * FROM fact JOIN odd USING (k) WHERE {bomb}"
             self.assertFalse(bhjtest.ran(self.assert_same_as_stock(query), "BroadcastExchange"))
 
+    def test_prefix_test_that_refuses_its_collation(self):
+        if not self.conn.rows("SELECT FROM pg_collation WHERE collname = 'und-x-icu'"):
+            self.skipTest("nondeterministic collations need ICU")
+        self.conn.execute(
+            """
+            BEGIN;
+            CREATE COLLATION loose (provider = icu, locale = 'und', deterministic = false);
+            CREATE TABLE odd (k int, a text COLLATE loose, b text COLLATE loose);
+            INSERT INTO odd VALUES (1, 'a', 'b');
+            ANALYZE odd;
+            DELETE FROM fact"""
+        )
+        query = "SELECT /*+ BROADCAST(odd) */ * FROM fact JOIN odd USING (k) WHERE a ^@ b"
+        self.assertFalse(bhjtest.ran(self.assert_same_as_stock(query), "BroadcastExchange"))
+
     def test_one_probe_row_is_read_before_an_empty_build_side(self):
         self.conn.set({"bhj.hints": "BROADCAST(dim)"})
         for probe in (
